@@ -1,0 +1,34 @@
+# Everything is installed inside the checkout: Python packages in .venv, other programs in .cache.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint generate agreement bench fleet soak clean
+
+demo: $(READY) ## Start a cluster and the daemon, and watch the object follow a late plugin and a pod
+	@$(BIN)/python -m hack.demo
+
+test: lint ## Lint, types, import rules and all tests
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: $(READY) ## Regenerate the protobuf stubs and the plain manifests
+	$(BIN)/python -m hack.generate_stubs
+	$(BIN)/python -m hack.generate_manifests
+
+agreement: $(READY) ## Compare the object's predictions with kubelet's verdicts (root)
+	$(BIN)/python -m hack.bench.agreement $(ARGS)
+
+clean:
+	rm -rf .venv .cache build dist *.egg-info
+
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-cache-dir --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""Development tools: the test bed, the demo, benchmarks and generators. Not part of the package."""

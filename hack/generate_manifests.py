@@ -1,0 +1,48 @@
+"""Generate the plain manifests from the Helm chart."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from hack.toolchain import REPO, helm
+
+CHART = REPO / "manifests/chart"
+_HEADER = "# Generated from manifests/chart by `make generate`.\n"
+_NAMESPACE = """---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: topo-updater
+  labels:
+    pod-security.kubernetes.io/enforce: privileged  # for the hostPath volumes
+"""
+_VARIANTS = {
+    "default": [],
+    "mock": ["--set=mock.enabled=true", '--set-json=config={"mock": {"hami": {}}}'],
+    "nvml": ["--set=nvml.enabled=true"],
+}
+
+
+def render(*arguments: str) -> str:
+    command = [helm(), "template", "topo-updater", CHART, "--namespace=topo-updater", "--kube-version=1.34.0"]
+    text = subprocess.run([*command, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return re.sub(r"\n+---\n", "\n---\n", re.sub(r"(?m)^# Source: .*\n", "", text)).rstrip() + "\n"
+
+
+def generate(root: Path) -> None:
+    files = {
+        "kustomization.yaml": "resources: [default]\n",
+        "crd/kustomization.yaml": "resources: [crd.yaml]\n",
+        "crd/crd.yaml": render("--show-only=templates/crd.yaml"),
+    }
+    for variant, arguments in _VARIANTS.items():
+        files[f"{variant}/kustomization.yaml"] = "resources: [../crd, topo-updater.yaml]\n"
+        files[f"{variant}/topo-updater.yaml"] = _NAMESPACE + render("--set=crd.install=false", *arguments)
+    for name, text in files.items():
+        path = root / "manifests" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(_HEADER + text)
+
+
+if __name__ == "__main__":
+    generate(REPO)

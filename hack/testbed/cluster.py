@@ -1,0 +1,177 @@
+"""A real one-node cluster, kubelet and containerd included, in namespaces of its own. It needs root."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from hack import toolchain
+from hack.testbed.api import NODE, NODE_PATH, PODS, Json
+from hack.testbed.archives import BUSYBOX_IMAGE, write_busybox_image
+from hack.testbed.control_plane import ControlPlane
+from hack.testbed.isolate import API_IP, NODE_IP
+from hack.testbed.machine import Machine
+from hack.testbed.waiting import until
+
+_HERE = Path(__file__).parent
+_UNSHARE = ("unshare", "-mnpui", "--fork", "--kill-child", "--mount-proc", "--propagation=private")
+_CONTROLLERS = "serviceaccount,root-ca-cert-publisher,daemonset,garbagecollector,namespace,nodelifecycle"
+_CONTAINERD = """version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
+[plugins."io.containerd.monitor.v1.cgroups"]
+  no_prometheus = true
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "{image}"
+  restrict_oom_score_adj = true
+  disable_apparmor = true
+  cni = {{ bin_dir = "{folder}/cni", conf_dir = "{folder}/cni" }}
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  options = {{ BinaryName = "{folder}/runc" }}
+"""
+
+
+@functools.cache
+def why_no_kubelet() -> str | None:
+    if os.geteuid():
+        return "a real kubelet needs root"
+    if subprocess.run([*_UNSHARE, "true"], capture_output=True, check=False).returncode:
+        return "a real kubelet needs the right to create namespaces"
+    return None
+
+
+class Cluster(ControlPlane):
+    """Each zone has 32 GiB. On zone 0, two CPUs and 1 GiB are reserved. `kubelet` overrides its config."""
+
+    def __init__(
+        self, version: str = toolchain.DEFAULT_VERSION, zones: int = 2, cores: int = 8, **kubelet: Any
+    ):
+        programs = {"containerd": "containerd", "runc": "runc", "iproute2": "ip"}
+        folders = [str(toolchain.debian(package, program)) for package, program in programs.items()]
+        super().__init__(version)
+        self.launcher.environment["PATH"] += ":" + ":".join(folders)
+        self.address = (API_IP, 443)
+        self.machine = Machine(self.folder / "machine").add_server(zones, cores)
+        self.kubelet_dir = self.folder / "var/lib/kubelet"
+        self._init: subprocess.Popen[bytes] | None = None
+        self._kubelet_config = {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "cpuManagerPolicy": "static",
+            "memoryManagerPolicy": "Static",
+            "topologyManagerPolicy": "single-numa-node",
+            "reservedSystemCPUs": f"0,{zones * cores}",
+            "systemReserved": {"memory": "924Mi"},
+            "reservedMemory": [{"numaNode": 0, "limits": {"memory": "1Gi"}}],
+            "evictionHard": {"memory.available": "100Mi"},
+            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+            "cgroupsPerQOS": False,
+            "enforceNodeAllocatable": [],
+            "failSwapOn": False,
+            "failCgroupV1": False,
+            "oomScoreAdj": 0,
+            "makeIPTablesUtilChains": False,
+            "volumePluginDir": "/var/lib/volume-plugins",
+            "resolvConf": "",
+            "imageGCHighThresholdPercent": 100,
+            **kubelet,
+        }
+
+    def reconfigure_kubelet(self, **changes: Any) -> None:
+        """kubelet refuses to start with another manager policy until its state files are gone."""
+        self.stop("kubelet")
+        for name in ("cpu", "memory"):
+            if f"{name}ManagerPolicy" in changes:
+                (self.kubelet_dir / f"{name}_manager_state").unlink()
+        self._kubelet_config |= changes
+        self.put("var/lib/kubelet/config.yaml", self._kubelet_config)
+        self.start("kubelet")
+
+    def load_image(self, archive: Path) -> None:
+        self.launcher.run("ctr", "-n", "k8s.io", "images", "import", archive)
+
+    def as_in_a_pod(self, token: str = "") -> dict[str, str]:
+        """Lays out the service account's files, and returns the environment that the DaemonSet gives."""
+        account = "run/secrets/kubernetes.io/serviceaccount"
+        self.put(f"{account}/token", token or self.token())
+        self.put(f"{account}/ca.crt", (self.folder / "tls.crt").read_text())
+        self.put(f"{account}/namespace", "default")
+        return {
+            "KUBERNETES_SERVICE_HOST": API_IP,
+            "KUBERNETES_SERVICE_PORT": "443",
+            "NODE_NAME": NODE,
+            "NODE_ADDRESS": NODE_IP,
+        }
+
+    def verdict(self, pod: Json) -> str:
+        """Binds the pod. Returns "admitted", or kubelet's reason for refusing it."""
+        name = self.api.call("POST", PODS, pod)["metadata"]["name"]
+        status = until(lambda: (seen := self.api.get(f"{PODS}/{name}")["status"]).get("startTime") and seen)
+        return status["reason"] if status["phase"] == "Failed" and "reason" in status else "admitted"
+
+    def run_pod(self, pod: Json, phase: str = "Running") -> None:
+        name = pod["metadata"]["name"]
+        if (verdict := self.verdict(pod)) != "admitted":
+            raise AssertionError(f"kubelet refused {name}: {verdict}")
+        until(lambda: self.phase(name) == phase, pause=0.05, what=f"pod {name} to be {phase}")
+
+    def phase(self, name: str) -> str:
+        return self.api.get(f"{PODS}/{name}")["status"]["phase"]
+
+    def remove_pods(self) -> None:
+        self.api.delete(PODS)
+        until(lambda: not self.api.get(PODS)["items"], 120, 0.1, "the pods to go")
+
+    def _boot(self) -> None:
+        self._write_node_files()
+        self._init = subprocess.Popen(
+            [*_UNSHARE, sys.executable, "-m", "hack.testbed.isolate", self.folder],
+            cwd=toolchain.REPO,
+            env=self.launcher.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        if not self._init.stdout.readline():
+            raise OSError("could not set up the test bed's namespaces")
+        self.launcher.join(int(Path(f"/proc/{self._init.pid}/task/{self._init.pid}/children").read_text()))
+        control = [f"--kubeconfig={self.admin_kubeconfig}", "--leader-elect=false", "--secure-port=0"]
+        self.commands |= {
+            "containerd": ["containerd", "-c", f"{self.folder}/containerd.toml"],
+            "kubelet": [
+                *("kubelet", "--config=/var/lib/kubelet/config.yaml", f"--node-ip={NODE_IP}", "-v=2"),
+                f"--kubeconfig={self.folder}/kubelet.kubeconfig",
+            ],
+            "scheduler": ["kube-scheduler", *control],
+            "controller-manager": [
+                *("kube-controller-manager", *control),
+                *(f"--root-ca-file={self.folder}/tls.crt", f"--controllers={_CONTROLLERS}"),
+            ],
+        }
+        self.start("containerd")
+        self._start_api_server("http://127.0.0.1:2379", "http://127.0.0.1:2380")
+        busybox = write_busybox_image(self.folder / "busybox.tar")
+        until(lambda: self.load_image(busybox) or True, pause=0.2, what="containerd")
+        for name in ("kubelet", "controller-manager", "scheduler"):
+            self.start(name)
+        until(self._is_ready, 120, 0.1)
+
+    def _is_ready(self) -> bool:
+        self.api.get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt")
+        self.api.get("/api/v1/namespaces/default/serviceaccounts/default")
+        conditions = self.api.get(NODE_PATH)["status"]["conditions"]
+        return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
+
+    def _write_node_files(self) -> None:
+        self.put("var/lib/kubelet/config.yaml", self._kubelet_config)
+        self.put("containerd.toml", _CONTAINERD.format(image=BUSYBOX_IMAGE, folder=self.folder))
+        self.put("runc", (_HERE / "runc.sh").read_text(), 0o755)
+        for plugin in ("bed", "loopback"):
+            self.put(f"cni/{plugin}", (_HERE / "cni.sh").read_text(), 0o755)
+        self.put("cni/bed.conf", {"cniVersion": "0.3.1", "name": "bed", "type": "bed"})
+
+    def _shut_down(self) -> None:
+        super()._shut_down()
+        if self._init:  # with process 1, the kernel ends all others, and the mounts go with them
+            self._init.communicate()

@@ -1,0 +1,53 @@
+"""Pod manifests for the test bed."""
+
+from collections.abc import Mapping, Sequence
+
+from hack.testbed.api import NODE, Json
+from hack.testbed.archives import BUSYBOX_IMAGE
+
+GPU = "example.com/gpu"
+
+Limits = Mapping[str, object]
+
+
+def limits(cpu: object = None, gpu: int = 0, memory: str = "256Mi", **others: object) -> dict[str, object]:
+    """With `cpu`, those of a Guaranteed container."""
+    return {**({"cpu": cpu, "memory": memory} if cpu else {}), **({GPU: gpu} if gpu else {}), **others}
+
+
+def pod(
+    name: str,
+    *containers: Limits,
+    init: Sequence[Limits] = (),
+    sidecars: Sequence[Limits] = (),
+    script: str = "",
+) -> Json:
+    """Bound to the node, so that no scheduler has a say. Without `script`, it runs until it is deleted."""
+
+    def container(label: str, given: Limits, command: str = "", **more: str) -> Json:
+        resources = {"limits": {resource: str(amount) for resource, amount in given.items()}}
+        run = {"command": ["sh", "-c", command]} if command else {}
+        return {"name": label, "image": BUSYBOX_IMAGE, "resources": resources, **run, **more}
+
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {
+            "nodeName": NODE,
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "terminationGracePeriodSeconds": 1,
+            "tolerations": [{"operator": "Exists"}],
+            "initContainers": [
+                *(container(f"init-{index}", given, "true") for index, given in enumerate(init)),
+                *(
+                    container(f"side-{index}", given, restartPolicy="Always")
+                    for index, given in enumerate(sidecars)
+                ),
+            ],
+            "containers": [
+                container(f"app-{index}", given, script) for index, given in enumerate(containers or [{}])
+            ],
+        },
+    }

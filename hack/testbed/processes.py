@@ -1,0 +1,90 @@
+"""Start processes and open sockets, on the host or inside a test bed's namespaces."""
+
+import ctypes
+import os
+import socket
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+_CLONE_FS = 0x200
+
+Arguments = Sequence[str | Path]
+
+
+class Launcher:
+    """One thread does it all. Once it has joined the namespaces, whatever it makes is inside them."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.environment = dict(environment)
+        self._thread = ThreadPoolExecutor(1)
+        self._children: list[subprocess.Popen[Any]] = []
+
+    def join(self, pid: int) -> None:
+        def enter() -> None:
+            libc = ctypes.CDLL(None, use_errno=True)
+            libc.unshare(_CLONE_FS)
+            for name in ("net", "uts", "ipc", "pid", "mnt"):
+                with Path(f"/proc/{pid}/ns/{name}").open("rb") as namespace:
+                    if libc.setns(namespace.fileno(), 0):
+                        raise OSError(ctypes.get_errno(), f"cannot join the {name} namespace")
+
+        self.call(enter)
+
+    def call(self, function: Callable[[], _T]) -> _T:
+        return self._thread.submit(function).result()
+
+    def connect(self, address: tuple[str, int], timeout: float | None = 10, *_: object) -> socket.socket:
+        connection = self.call(socket.socket)
+        try:
+            connection.settimeout(timeout)
+            connection.connect(address)
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+    def popen(self, command: Arguments, env: Mapping[str, str] | None = None, **options: Any) -> Any:
+        options = {
+            "stdin": subprocess.DEVNULL,
+            "cwd": Path.cwd(),
+            "env": self.environment | dict(env or {}),
+        } | options
+        # It must not outlive a test run that is killed.
+        child = self.call(lambda: subprocess.Popen(["setpriv", "--pdeathsig=KILL", *command], **options))
+        self._children = [*(other for other in self._children if other.poll() is None), child]
+        return child
+
+    def run(
+        self, *command: str | Path, stdin: str = "", env: Mapping[str, str] | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        pipe = subprocess.PIPE
+        child = self.popen(command, env, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+        output, errors = child.communicate(stdin, timeout=600)
+        if check and child.returncode:
+            raise OSError(f"{' '.join(map(str, command))} failed:\n{output[-2000:]}{errors[-4000:]}")
+        return subprocess.CompletedProcess(command, child.returncode, output, errors)
+
+    def close(self) -> None:
+        for child in self._children:
+            child.kill()
+            child.wait()
+        self._thread.shutdown()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def plain_environment() -> dict[str, str]:
+    """Ours, without what would point a child at a proxy or at a real cluster."""
+    foreign = ("KUBE", "NODE_NAME", "NODE_ADDRESS", "TOPO")
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.lower().endswith("_proxy") and not name.startswith(foreign)
+    }

@@ -1,0 +1,62 @@
+{{- $mock := (.Values.config | default dict).mock | default dict }}
+{{- if and $mock (not .Values.mock.enabled) }}
+{{- fail "config.mock needs more rights and mounts: set mock.enabled=true" }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "topo.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "topo.clusterMetadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, create, patch]}
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes/configz{{ if .Values.kubelet.grantNodesProxy }}, nodes/proxy{{ end }}], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if .Values.mock.enabled }}
+  - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "topo.clusterMetadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name }}}
+{{ include "topo.subjects" . }}
+
+{{- /* Read access to exactly the ConfigMaps that the config names. */}}
+{{- $references := list }}
+{{- if hasKey $mock "hami" }}
+{{- $references = append $references (($mock.hami | default dict).configMap | default "kube-system/hami-scheduler-device") }}
+{{- end }}
+{{- range $mock.resources }}
+{{- with (.countFrom | default dict).configMapKey }}
+{{- $references = append $references (printf "%s/%s" .namespace .name) }}
+{{- end }}
+{{- end }}
+{{- $names := dict }}
+{{- range uniq $references }}
+{{- $_ := set $names (dir .) (append (get $names (dir .) | default list) (base .)) }}
+{{- end }}
+{{- range $namespace, $inNamespace := $names }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: {{ $namespace | quote }}
+  {{- include "topo.clusterMetadata" $ | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: {{ toJson $inNamespace }}, verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: {{ $namespace | quote }}
+  {{- include "topo.clusterMetadata" $ | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $.Release.Name }}}
+{{ include "topo.subjects" $ }}
+{{- end }}

@@ -1,0 +1,155 @@
+# Generated from manifests/chart by `make generate`.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: noderesourcetopologies.topology.node.k8s.io
+  annotations:
+    api-approved.kubernetes.io: https://github.com/kubernetes/enhancements/pull/1870
+    helm.sh/resource-policy: keep
+spec:
+  group: topology.node.k8s.io
+  scope: Cluster
+  names:
+    kind: NodeResourceTopology
+    listKind: NodeResourceTopologyList
+    singular: noderesourcetopology
+    plural: noderesourcetopologies
+    shortNames: [node-res-topo]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: false
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [topologyPolicies, zones]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            topologyPolicies:
+              description: Policy and scope in one word, for schedulers that do not read the attributes.
+              type: array
+              items: {type: string}
+            zones:
+              description: One entry per NUMA node.
+              type: array
+              items:
+                type: object
+                required: [name, type]
+                properties:
+                  name: {type: string}
+                  type: {type: string}
+                  parent: {type: string}
+                  attributes:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, value]
+                      properties:
+                        name: {type: string}
+                        value: {type: string}
+                  costs:
+                    description: The distance to each zone.
+                    type: array
+                    items:
+                      type: object
+                      required: [name, value]
+                      properties:
+                        name: {type: string}
+                        value: {type: integer, format: int64}
+                  resources:
+                    type: array
+                    items:
+                      type: object
+                      required: [allocatable, available, capacity, name]
+                      properties:
+                        name: {type: string}
+                        capacity:
+                          description: All that the zone has.
+                          x-kubernetes-int-or-string: true
+                          anyOf: [{type: integer}, {type: string}]
+                          pattern: '^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$'
+                        allocatable:
+                          description: The part of it that kubelet offers to pods.
+                          x-kubernetes-int-or-string: true
+                          anyOf: [{type: integer}, {type: string}]
+                          pattern: '^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$'
+                        available:
+                          description: The part of that which no pod holds.
+                          x-kubernetes-int-or-string: true
+                          anyOf: [{type: integer}, {type: string}]
+                          pattern: '^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$'
+    - name: v1alpha2
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [zones]
+          properties:
+            attributes:
+              type: array
+              items:
+                type: object
+                required: [name, value]
+                properties:
+                  name: {type: string}
+                  value: {type: string}
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            topologyPolicies:
+              description: Policy and scope in one word, for schedulers that do not read the attributes.
+              type: array
+              items: {type: string}
+            zones:
+              description: One entry per NUMA node.
+              type: array
+              items:
+                type: object
+                required: [name, type]
+                properties:
+                  name: {type: string}
+                  type: {type: string}
+                  parent: {type: string}
+                  attributes:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, value]
+                      properties:
+                        name: {type: string}
+                        value: {type: string}
+                  costs:
+                    description: The distance to each zone.
+                    type: array
+                    items:
+                      type: object
+                      required: [name, value]
+                      properties:
+                        name: {type: string}
+                        value: {type: integer, format: int64}
+                  resources:
+                    type: array
+                    items:
+                      type: object
+                      required: [allocatable, available, capacity, name]
+                      properties:
+                        name: {type: string}
+                        capacity:
+                          description: All that the zone has.
+                          x-kubernetes-int-or-string: true
+                          anyOf: [{type: integer}, {type: string}]
+                          pattern: '^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$'
+                        allocatable:
+                          description: The part of it that kubelet offers to pods.
+                          x-kubernetes-int-or-string: true
+                          anyOf: [{type: integer}, {type: string}]
+                          pattern: '^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$'
+                        available:
+                          description: The part of that which no pod holds.
+                          x-kubernetes-int-or-string: true
+                          anyOf: [{type: integer}, {type: string}]
+                          pattern: '^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$'

@@ -1,0 +1,3 @@
+from topo_updater.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Small parts that every layer uses: parsers, findings, pacing. Nothing here knows about topology."""

@@ -1,0 +1,97 @@
+"""The one reader of YAML and JSON that people write.
+
+Every scalar but null stays a string, so `4` and `"4"` read alike, and a node named `no` is no boolean.
+"""
+
+import codecs
+from pathlib import Path
+from typing import Any, BinaryIO, ClassVar
+
+import yaml
+
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.text import printable, quoted
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 50
+MAX_VALUES = 200_000
+
+_KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar = {
+        first: [resolver for resolver in resolvers if resolver[0] in _KEPT_TAGS]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag not in _KEPT_TAGS:
+                if key.value in seen:
+                    line = key.start_mark.line + 1
+                    raise BadInputError(f"line {line}: the key {quoted(key.value)} appears twice; keep one")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_documents(path: Path) -> list[Any]:
+    """The file's documents, without the empty ones. OSError is the caller's to explain."""
+    with path.open("rb") as stream:
+        return read_stream(stream)
+
+
+def read_stream(stream: BinaryIO) -> list[Any]:
+    data = stream.read(MAX_BYTES + 1)
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        _check_size(len(data))
+        return parse_documents(data.decode("utf-16" if utf16 else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
+
+
+def parse_documents(text: str) -> list[Any]:
+    _check_size(len(text))
+    try:
+        _check_shape(text)
+        return [document for document in yaml.load_all(text, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        on_tab = mark and "\t" in "".join(text.splitlines()[mark.line : mark.line + 1])
+        fix = "indent with spaces, not tabs" if on_tab else "correct the YAML there"
+        raise BadInputError(f"{where}{printable(error.problem)}; {fix}") from None
+    except BadInputError:
+        raise
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # a tag with a wrong value
+        raise BadInputError(f"not valid YAML: {printable(' '.join(str(error).split()), 200)}") from None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise BadInputError(f"larger than the limit of {MAX_BYTES >> 20} MiB; is it the right file?")
+
+
+def _check_shape(text: str) -> None:
+    """Refuse deep nesting and alias bombs from the event stream, before anything is built."""
+    values = 0
+    open_collections: list[tuple[str | None, int]] = []
+    size_of_anchor: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, values))
+            size_of_anchor[event.anchor] = MAX_VALUES + 1  # an alias inside its own anchor never ends
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before = open_collections.pop()
+            size_of_anchor[anchor] = values - values_before
+        elif isinstance(event, yaml.AliasEvent):
+            values += size_of_anchor.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            values += 1
+        if len(open_collections) > MAX_DEPTH:
+            raise BadInputError(f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it")
+        if values > MAX_VALUES:
+            raise BadInputError(f"more than the limit of {MAX_VALUES} values, aliases expanded; use fewer")

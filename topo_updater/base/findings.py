@@ -1,0 +1,48 @@
+"""Problems as values. Logs, metrics, Events and the debugging commands all show the same ones."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    API_FORBIDDEN = "api-forbidden"
+    API_REFUSED = "api-refused"
+    API_UNREACHABLE = "api-unreachable"
+    CONFIG_INVALID = "config-invalid"
+    CRD_MISSING = "crd-missing"
+    DEVICE_UNPLACED = "device-unplaced"
+    DEVICE_ZONE_CONFLICT = "device-zone-conflict"
+    DEVICE_ZONE_UNKNOWN = "device-zone-unknown"
+    HARDWARE_CHANGED = "hardware-changed"
+    INTERNAL_ERROR = "internal-error"
+    KUBELET_CONFIG_UNREADABLE = "kubelet-config-unreadable"
+    KUBELET_REPLY_TOO_LARGE = "kubelet-reply-too-large"
+    KUBELET_STARTING = "kubelet-starting"
+    KUBELET_STATE_UNREADABLE = "kubelet-state-unreadable"
+    KUBELET_UNREACHABLE = "kubelet-unreachable"
+    NODE_MISSING = "node-missing"
+    NVML_FAILED = "nvml-failed"
+    RIVAL_WRITER = "rival-writer"
+    SYSFS_UNREADABLE = "sysfs-unreadable"
+    WAKEUPS_UNAVAILABLE = "wakeups-unavailable"
+    ZONE_ID_TOO_HIGH = "zone-id-too-high"
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    kind: Kind
+    subject: str
+    """What it is about. A finding is the same one for as long as kind and subject stay."""
+    message: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.message}. {self.fix}." if self.fix else f"{self.message}."
+
+
+class FindingError(Exception):
+    """A source could not be read at all."""
+
+    def __init__(self, kind: Kind, subject: str, message: str, fix: str = "") -> None:
+        self.finding = Finding(kind, subject, message, fix)
+        super().__init__(str(self.finding))

@@ -1,0 +1,70 @@
+"""Typed views of documents that people write, with errors that name the key and the fix."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
+
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.text import printable, quoted, suggestion
+
+_EXPECTED = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "a mapping of keys to values",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "model_type": "a mapping of keys to values",
+    "string_type": "a single value",
+    "tuple_type": "a list, such as [a, b]",
+}
+
+
+class Model(BaseModel):
+    """Keys are camelCase and match in any case, as in Go. A null is the same as no key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=to_camel, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _normalise_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = {str(field.alias).lower(): str(field.alias) for field in cls.model_fields.values()}
+        normalised = {}
+        for key, value in data.items():
+            alias = known.get(str(key).lower())
+            if alias is None and cls.model_config["extra"] == "forbid":
+                raise BadInputError(f"unknown key {quoted(key)}; {suggestion(str(key), known.values())}")
+            if alias in normalised:
+                raise BadInputError(f"the key {alias} appears twice; keep one")
+            if alias and value is not None:
+                normalised[alias] = value
+        return normalised
+
+    @classmethod
+    def read(cls, data: object) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise BadInputError(_describe(error.errors()[0])) from None
+
+
+class ForeignModel(Model):
+    """A view of another project's format: keys that we do not need are passed over."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+def _describe(error: ErrorDetails) -> str:
+    steps = (f"[{s}]" if isinstance(s, int) else f".{printable(s, 80)}" for s in error["loc"] if s != "[key]")
+    path = "".join(steps).removeprefix(".")
+    if error["type"] == "value_error":
+        problem = str(error["ctx"]["error"])
+    elif error["type"] == "missing":
+        problem = "is missing; add it"
+    else:
+        expected = _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Input should be ")
+        problem = f"must be {expected}, not {quoted(error['input'])}"
+    return f"{path}: {problem}" if path else problem

@@ -1,0 +1,39 @@
+"""Kubernetes quantities, such as 1.5Gi and 2000m."""
+
+import re
+from fractions import Fraction
+
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.text import quoted
+
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate([*"num", "", *"kMGTPE"], -3)}
+_QUANTITY = re.compile(
+    r"([+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30}))(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]?))"
+)
+
+
+def parse_quantity(text: object) -> Fraction:
+    match = _QUANTITY.fullmatch(str(text).strip())
+    if not match:
+        raise BadInputError(f"{quoted(text)} is not a quantity; write it like 2, 500m or 1.5Gi")
+    number, exponent, suffix = match.groups()
+    if exponent:
+        return Fraction(number) * Fraction(10) ** int(exponent)
+    return Fraction(number) * (_BINARY.get(suffix) or _DECIMAL[suffix])
+
+
+def exact_size(size: int) -> str:
+    """The canonical binary spelling: 2097152 is 2Mi."""
+    for suffix, unit in reversed(_BINARY.items()):
+        if size and size % unit == 0:
+            return f"{size // unit}{suffix}"
+    return str(size)
+
+
+def rounded_size(size: int) -> str:
+    """For people: at most one decimal, rounded down so that it never promises too much."""
+    for suffix, unit in reversed(_BINARY.items()):
+        if size >= unit:
+            return f"{size * 10 // unit / 10:g}{suffix}"
+    return str(size)

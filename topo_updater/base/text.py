@@ -1,0 +1,30 @@
+"""Outside text on its way to a log or a terminal."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def printable(text: object, limit: int = 2000) -> str:
+    """Escape control characters and cut to `limit`, so that text cannot steer a terminal."""
+    clipped = str(text)[: limit + 1]
+    if not clipped.isprintable():
+        clipped = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in clipped)
+    return clipped if len(clipped) <= limit else clipped[: limit - 3] + "..."
+
+
+def quoted(text: object) -> str:
+    return f"'{printable(text, 80)}'"
+
+
+def some(names: Iterable[str], limit: int = 5) -> str:
+    """Name the first few, and count the rest."""
+    ordered = sorted(names)
+    shown = ", ".join(printable(name, 80) for name in ordered[:limit])
+    return shown if len(ordered) <= limit else f"{shown} and {len(ordered) - limit} more"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    by_lower = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.lower()[:100], by_lower, n=1):
+        return f"did you mean {by_lower[close[0]]}?"
+    return f"use one of {', '.join(sorted(by_lower.values()))}"

@@ -1,0 +1,61 @@
+"""Pick a command, and import only that one."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from topo_updater import __version__
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.findings import FindingError
+from topo_updater.base.text import quoted, suggestion
+
+COMMANDS = {
+    "run": "the daemon: keep this node's NodeResourceTopology true",
+    "dump": "show the node as the daemon sees it",
+}
+_USAGE = "\n".join(
+    [
+        "usage: topo-updater COMMAND [flags]\n\ncommands:",
+        *(f"  {name:9}{summary}" for name, summary in COMMANDS.items()),
+        "\n`topo-updater COMMAND --help` gives its flags, with examples.",
+    ]
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    name, *rest = list(sys.argv[1:] if arguments is None else arguments) or [""]
+    if name.lstrip("-") in ("h", "help", "version"):
+        print(f"topo-updater {__version__}" if "version" in name else _USAGE)
+        return 0
+    try:
+        if name not in COMMANDS:
+            close = f"unknown command {quoted(name)}; {suggestion(name, COMMANDS)}"
+            raise BadInputError(f"{close if name[:1].isalnum() else 'name a command first'}\n\n{_USAGE}")
+        return _run(name, rest)
+    except (BadInputError, FindingError) as error:
+        print(f"topo-updater: {error}", file=sys.stderr)
+        return 2 if isinstance(error, BadInputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def nfd_main() -> int:
+    return main(["run", *sys.argv[1:]])
+
+
+def _run(name: str, arguments: Sequence[str]) -> int:
+    if name == "run":  # until the loop takes over, there is nothing to wind down
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own lines would break the JSON log
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    from topo_updater.config.flags import parse_command_line
+
+    module = importlib.import_module(f"topo_updater.commands.{name}")
+    status: int = module.main(*parse_command_line(module.COMMAND, arguments, os.environ))
+    sys.stdout.flush()
+    return status

@@ -1,0 +1,167 @@
+"""Plain JSON calls through the Kubernetes client, each with a deadline and with errors of our own.
+
+The client's typed APIs cost 22 MiB, and its hidden retries would multiply every deadline.
+"""
+
+import json
+import os
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from kubernetes import client, config
+
+from topo_updater import __version__
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.text import printable
+
+DEADLINE = 5.0
+MERGE_PATCH = "application/merge-patch+json"
+_KEEP_ALIVE = [  # notices a dead peer within a minute
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
+]
+
+Json = dict[str, Any]
+
+
+class NoCredentialsError(BadInputError):
+    """Nothing says where the API server is."""
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        """`status` is 0 where no answer came."""
+        super().__init__(printable(f"{status} {message}" if status else message, 400))
+        self.status = status
+        self.retry_after = retry_after
+
+
+class Stream:
+    """A response that is still arriving."""
+
+    def __init__(self, response: Any) -> None:
+        self._response = response
+
+    def chunks(self, ends_at: float) -> Iterator[bytes]:
+        try:
+            with _translated():
+                while chunk := self._response.read1(1 << 16):
+                    if time.monotonic() > ends_at:
+                        raise TimeoutError("the answer took too long")
+                    yield chunk
+            self._response.release_conn()
+        finally:
+            self._response.close()
+            self._response.release_conn()
+
+    def objects(self, ends_at: float) -> Iterator[Json]:
+        pending = b""
+        for chunk in self.chunks(ends_at):
+            *lines, pending = (pending + chunk).split(b"\n")
+            yield from map(_decode, filter(None, lines))
+
+    def interrupt(self) -> None:
+        """Ends a read that another thread is blocked in."""
+        with suppress(OSError, ValueError, RuntimeError):
+            self._response.shutdown()
+
+
+class Client:
+    def __init__(self, kubeconfig: Path | None) -> None:
+        self._kubeconfig = kubeconfig
+        self._api = self._connect()
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        ends_at = time.monotonic() + DEADLINE
+        return _decode(b"".join(self.open(method, path, query, body, content_type).chunks(ends_at)))
+
+    def open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = "application/json",
+        read_timeout: float = DEADLINE,
+    ) -> Stream:
+        api = self._api
+        headers = {"Accept": "application/json", "Content-Type": content_type}
+        with _translated():
+            method, url, headers, _, _ = api.param_serialize(
+                method, path, None, list((query or {}).items()), headers, auth_settings=["BearerToken"]
+            )
+            response = api.call_api(
+                method, url, headers, body, _request_timeout=(DEADLINE, read_timeout)
+            ).response
+        stream = Stream(response)
+        if response.status < 300:
+            return stream
+        if response.status == 401:  # the client would go on sending a rotated-out token for a minute
+            with suppress(BadInputError):
+                self._api = self._connect()
+        message = response.reason
+        with suppress(ApiError):
+            message = _decode(b"".join(stream.chunks(time.monotonic() + DEADLINE))).get("message", message)
+        retry_after = response.headers.get("Retry-After", "")
+        raise ApiError(response.status, str(message), int(retry_after) if retry_after.isdecimal() else 0)
+
+    def _connect(self) -> Any:
+        settings = client.Configuration()
+        home = Path("~/.kube/config").expanduser()
+        files = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "")
+        in_pod = not files and bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+        if not (files or in_pod or os.path.isfile(home)):  # noqa: PTH113 - Path.is_file raises on EACCES
+            raise NoCredentialsError(
+                "no API server is configured; give --kubeconfig, set KUBECONFIG or run in a pod"
+            )
+        try:
+            if in_pod:
+                config.load_incluster_config(settings)
+            else:
+                config.load_kube_config(
+                    files or str(home), client_configuration=settings, persist_config=False
+                )
+        except Exception as error:  # the loader passes on whatever a malformed file provokes
+            source = "the pod's service account" if in_pod else f"the kubeconfig {printable(files or home)}"
+            cause = printable(str(error).partition("\n")[0], 200)  # further lines may quote a secret
+            raise BadInputError(f"cannot use {source}: {cause}; correct it, or give --kubeconfig") from None
+        settings.retries = False
+        settings.socket_options = _KEEP_ALIVE
+        settings.connection_pool_maxsize = 32
+        api = client.ApiClient(settings)
+        api.user_agent = f"topo-updater/{__version__}"
+        return api
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (urllib3.exceptions.HTTPError, client.ApiException, config.ConfigException, OSError) as error:
+        cause = error.reason if isinstance(error, client.ApiException) else error.__cause__ or error
+        raise ApiError(0, " ".join(str(cause).split()) or type(error).__name__) from None
+
+
+def _decode(data: bytes) -> Json:
+    try:
+        decoded = json.loads(data)
+    except ValueError:
+        decoded = None
+    if not isinstance(decoded, dict):
+        raise ApiError(0, "the answer is not a JSON object")
+    return decoded

@@ -1,0 +1,87 @@
+"""The little that we keep of Pods, the Node and the published object."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.quantity import parse_quantity
+from topo_updater.cluster.client import Json
+from topo_updater.topology.nrt import content_of
+
+FIELD_MANAGER = "topo-updater"
+
+
+@dataclass(frozen=True, slots=True)
+class ApiPod:
+    uid: str
+    """As kubelet knows it: for a static pod, not its mirror's."""
+    static: bool
+    admitted: bool
+    finished: bool
+    running_containers: int
+    """A change here may be a device plugin that was killed, which touches no file."""
+
+    @classmethod
+    def of(cls, pod: Json) -> "ApiPod":
+        status = pod.get("status") or {}
+        static_uid = (pod["metadata"].get("annotations") or {}).get("kubernetes.io/config.mirror")
+        return cls(
+            uid=static_uid or pod["metadata"]["uid"],
+            static=bool(static_uid),
+            admitted="startTime" in status or status.get("phase") == "Running",
+            finished=status.get("phase") in ("Succeeded", "Failed"),
+            running_containers=sum(
+                "running" in (c.get("state") or ()) for c in status.get("containerStatuses") or ()
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class ApiNode:
+    uid: str
+    capacity: Mapping[str, int]
+    allocatable: Mapping[str, int]
+    address: str
+    kubelet_port: int
+
+    @classmethod
+    def of(cls, node: Json) -> "ApiNode":
+        status = node.get("status") or {}
+        addresses = (one["address"] for one in status.get("addresses") or () if one["type"] == "InternalIP")
+        return cls(
+            uid=node["metadata"]["uid"],
+            capacity=amounts(status.get("capacity")),
+            allocatable=amounts(status.get("allocatable")),
+            address=next(addresses, ""),
+            kubelet_port=status.get("daemonEndpoints", {}).get("kubeletEndpoint", {}).get("Port") or 10250,
+        )
+
+
+@dataclass(frozen=True)
+class ApiNrt:
+    content: Mapping[str, Any]
+    owner_uids: tuple[str, ...]
+    other_writers: tuple[str, ...]
+    """The field managers, we aside, that last wrote part of the content."""
+
+    @classmethod
+    def of(cls, nrt: Json) -> "ApiNrt":
+        metadata, content = nrt["metadata"], content_of(nrt)
+        writers = {
+            entry.get("manager", "")
+            for entry in metadata.get("managedFields") or ()
+            if any(f"f:{key}" in entry.get("fieldsV1", ()) for key in content)
+        }
+        owners = tuple(owner["uid"] for owner in metadata.get("ownerReferences") or ())
+        return cls(content, owners, tuple(sorted(writers - {FIELD_MANAGER})))
+
+
+def amounts(quantities: Mapping[str, object] | None) -> dict[str, int]:
+    parsed = {}
+    for name, quantity in (quantities or {}).items():
+        with suppress(BadInputError):  # an exponent beyond any real amount
+            parsed[name] = max(0, math.ceil(parse_quantity(quantity)))
+    return parsed

@@ -1,0 +1,1 @@
+"""One module per command, and what they share: wiring and printing, no decisions."""

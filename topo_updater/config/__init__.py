@@ -1,0 +1,1 @@
+"""Flags, the environment and the config file, read into frozen values."""

@@ -1,0 +1,153 @@
+"""The node's flags. Each field is one flag, and one environment variable."""
+
+import os
+import re
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.gostyle import parse_bool, parse_duration
+from topo_updater.base.quantity import parse_quantity
+from topo_updater.base.text import quoted, suggestion
+from topo_updater.topology.rules import FingerprintMethod
+from topo_updater.topology.snapshot import Policy, Scope
+
+_SOCKET_IN_STATE_DIR = "pod-resources/kubelet.sock"
+_DNS_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise BadInputError(f"{quoted(text)} is not known; {suggestion(text, choices)}")
+        return text
+
+    return parse
+
+
+def _number(low: int, high: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (re.fullmatch(r"[0-9]{1,9}", text) and low <= int(text) <= high):
+            raise BadInputError(f"{quoted(text)} is not a whole number from {low} to {high}")
+        return int(text)
+
+    return parse
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise BadInputError("is empty; give a path")
+    return Path(text).absolute()
+
+
+def _optional_path(text: str) -> Path | None:
+    return _path(text) if text else None
+
+
+def _socket(text: str) -> Path | None:
+    if "://" in text.removeprefix("unix://"):
+        raise BadInputError(f"{quoted(text)} is not a Unix socket; give a path or unix:///path")
+    return _optional_path(text.removeprefix("unix://"))
+
+
+def _config_uri(text: str) -> str:
+    if text and not re.fullmatch(r"(https|file)://.+", text):
+        raise BadInputError(f"{quoted(text)} must start with https:// or file://")
+    return text
+
+
+def _node_name(text: str) -> str:
+    if not _DNS_NAME.fullmatch(text):
+        raise BadInputError(f"{quoted(text)} is not a Node name; give the one that `kubectl get nodes` shows")
+    return text
+
+
+def _namespace(text: str) -> str:
+    if text not in ("", "*") and not _DNS_NAME.fullmatch(text):
+        raise BadInputError(f"{quoted(text)} is not a namespace; give one name, or * for all")
+    return text.strip("*")
+
+
+def _reply_size(text: str) -> int:
+    size = int(parse_quantity(text))
+    if not 1 << 10 <= size <= 1 << 30:
+        raise BadInputError(f"{quoted(text)} is not between 1Ki and 1Gi")
+    return size
+
+
+def _host_path(plain: str) -> str:
+    """NFD's image sees the host's /sys as /host-sys, and so on."""
+    mounted = "/host-" + plain.removeprefix("/")
+    return mounted if os.path.exists(mounted) else plain  # noqa: PTH110 - Path.exists raises on EACCES
+
+
+def _flag(
+    parse: Callable[[str], object], default: str | Callable[[], str] | None, text: str, env: str = ""
+) -> Any:
+    return field(metadata={"parse": parse, "default": default, "help": text, "env": env})
+
+
+@dataclass(frozen=True)
+class Settings:
+    node_name: str = _flag(
+        _node_name, lambda: socket.gethostname().lower(), "this Node's name; else the host name", "NODE_NAME"
+    )
+    node_address: str = _flag(str, "", "where kubelet listens; else the Node's InternalIP", "NODE_ADDRESS")
+    config: Path | None = _flag(
+        _optional_path,
+        "/etc/kubernetes/node-feature-discovery/nfd-topology-updater.conf",
+        "the config file, which may be missing",
+    )
+    kubeconfig: Path | None = _flag(
+        _optional_path, "", "else KUBECONFIG, the pod's service account, then ~/.kube/config"
+    )
+    sleep_interval: float = _flag(parse_duration, "60s", "time between full scans; 0 stops the timer")
+    oneshot: bool = _flag(parse_bool, "false", "publish once and exit")
+    no_publish: bool = _flag(parse_bool, "false", "leave the NodeResourceTopology alone")
+    port: int = _flag(_number(0, 65535), "8080", "port of /healthz, /readyz and /metrics; 0 for none")
+    bind_address: str = _flag(str, "", "address of that port; else all interfaces")
+    watch_namespace: str = _flag(_namespace, "*", "count only this namespace's pods")
+    pods_fingerprint: bool = _flag(parse_bool, "true", "publish the pod fingerprint")
+    pods_fingerprint_method: FingerprintMethod = _flag(
+        one_of(*get_args(FingerprintMethod)), "all", "all or with-exclusive-resources"
+    )
+    list_unmanaged: bool = _flag(
+        parse_bool, "true", "under single-numa-node, list unmanaged cpu and memory in each zone"
+    )
+    follow_up_writes: bool = _flag(
+        parse_bool, "true", "under single-numa-node, touch the object again shortly after a change"
+    )
+    topology_manager_policy: Policy | None = _flag(
+        one_of(*get_args(Policy)), None, "publish this in place of kubelet's", "TOPOLOGY_MANAGER_POLICY"
+    )
+    topology_manager_scope: Scope | None = _flag(
+        one_of(*get_args(Scope)), None, "publish this in place of kubelet's", "TOPOLOGY_MANAGER_SCOPE"
+    )
+    kubelet_state_dir: Path | None = _flag(
+        _optional_path, lambda: _host_path("/var/lib/kubelet"), "kubelet's root; else [/host-]var/lib/kubelet"
+    )
+    podresources_socket: Path | None = _flag(_socket, "", "else pod-resources/kubelet.sock in kubelet's root")
+    max_reply_size: int = _flag(_reply_size, "64Mi", "the largest PodResources reply to accept")
+    kubelet_config_uri: str = _flag(
+        _config_uri, "", "https:// or file://; else kubelet's /configz, then config.yaml in its root"
+    )
+    kubelet_ca_file: Path | None = _flag(_optional_path, "", "verify /configz against this CA")
+    api_auth_token_file: Path = _flag(
+        _path, "/var/run/secrets/kubernetes.io/serviceaccount/token", "the token for /configz"
+    )
+    sysfs_root: Path = _flag(_path, lambda: _host_path("/sys"), "the host's sysfs; else [/host-]sys")
+    procfs_root: Path = _flag(_path, lambda: _host_path("/proc"), "the host's procfs; else [/host-]proc")
+    dev_root: Path = _flag(_path, lambda: _host_path("/dev"), "the host's /dev; else [/host-]dev")
+    nvidia_driver_root: Path | None = _flag(_optional_path, "", "a driver installation to load NVML from")
+    log_format: str = _flag(one_of("auto", "json", "console"), "auto", "json, or console as on a terminal")
+    v: int = _flag(_number(0, 1000), "0", "2 or more logs every scan")
+
+    @property
+    def pod_resources_sockets(self) -> list[Path]:
+        root = self.kubelet_state_dir
+        sockets = [self.podresources_socket, root and root / _SOCKET_IN_STATE_DIR]
+        usual = Path(_host_path("/var/lib/kubelet"), _SOCKET_IN_STATE_DIR)
+        return list(dict.fromkeys(filter(None, sockets))) or [usual]

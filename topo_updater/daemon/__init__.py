@@ -1,0 +1,1 @@
+"""The running whole: the loop, its workers, their pacing and their health."""

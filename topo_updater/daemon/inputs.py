@@ -1,0 +1,114 @@
+"""Our config file and kubelet's configuration. Both keep their last good value through a fault."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+
+import structlog
+
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.findings import Finding, FindingError, Kind
+from topo_updater.base.pacing import Backoff
+from topo_updater.base.text import printable
+from topo_updater.cluster.node_watches import NodeWatches
+from topo_updater.config.file import Config, read_config
+from topo_updater.config.settings import Settings
+from topo_updater.kubelet.configuration import configz_uri, read_kubelet_config
+from topo_updater.topology.snapshot import KubeletConfig
+
+log = structlog.get_logger()
+
+
+class ConfigFile:
+    def __init__(self, settings: Settings) -> None:
+        """Raises BadInputError: at the start there is no good value to keep."""
+        self._path = settings.config
+        found = read_config(self._path)
+        self._has_existed = found is not None
+        self.value = found or Config()
+        self.findings: list[Finding] = []
+
+    def reload(self) -> None:
+        try:
+            found = read_config(self._path)
+            if found is None and self._has_existed:
+                raise BadInputError(
+                    f"{printable(self._path)} has gone; to have no config, leave an empty file"
+                )
+        except BadInputError as error:
+            self.findings = [
+                Finding(Kind.CONFIG_INVALID, str(error), str(error), "The last good config stays")
+            ]
+            return
+        self.findings = []
+        self._has_existed = found is not None
+        if found is not None and found != self.value:
+            self.value = found
+            log.info("config reloaded", path=str(self._path))
+
+
+class KubeletConfigSource:
+    def __init__(
+        self, settings: Settings, watches: NodeWatches | None, on_change: Callable[[], None] = lambda: None
+    ) -> None:
+        self._settings = settings
+        self._watches = watches
+        self._on_change = on_change
+        self._backoff = Backoff(0.1, 5)
+        self._read: KubeletConfig | None = None
+        self._served_by = ""
+        self._tried: list[str] = []
+        self.findings: list[Finding] = []
+
+    def value(self, config: Config) -> KubeletConfig | None:
+        policy = self._settings.topology_manager_policy or config.kubelet.topology_manager_policy
+        scope = self._settings.topology_manager_scope or config.kubelet.topology_manager_scope
+        known = self._read or (KubeletConfig() if policy and scope else None)
+        return known and replace(known, policy=policy or known.policy, scope=scope or known.scope)
+
+    def has_new_source(self) -> bool:
+        """As when the Node, which tells kubelet's address, has just been read."""
+        return self._uris() != self._tried
+
+    def refresh(self) -> float | None:
+        """Returns the seconds after which to try again, if it failed."""
+        before = self._read, self.findings
+        errors = []
+        self._tried = uris = self._uris()
+        # The file misses kubelet's flags and drop-ins, so it never replaces what /configz has told.
+        for uri in uris[:1] if self._served_by in uris[:1] else uris:
+            try:
+                self._read = read_kubelet_config(
+                    uri, self._settings.api_auth_token_file, self._settings.kubelet_ca_file
+                )
+                self._served_by, self.findings = uri, []
+                break
+            except FindingError as error:
+                errors.append(error)
+        else:
+            self.findings = [errors[0].finding if errors else _NO_SOURCE]
+        if before != (self._read, self.findings):
+            self._on_change()
+        if self.findings:
+            return self._backoff.next_delay()
+        self._backoff.reset()
+        return None
+
+    def _uris(self) -> list[str]:
+        settings = self._settings
+        if settings.kubelet_config_uri:
+            return [settings.kubelet_config_uri]
+        node = self._watches.node.view.only if self._watches else None
+        address = settings.node_address or (node.address if node else "")
+        uris = [configz_uri(address, node.kubelet_port if node else 10250)] if address else []
+        if settings.kubelet_state_dir and os.path.isfile(file := settings.kubelet_state_dir / "config.yaml"):  # noqa: PTH113
+            uris.append(file.as_uri())
+        return uris
+
+
+_NO_SOURCE = Finding(
+    Kind.KUBELET_CONFIG_UNREADABLE,
+    "kubelet",
+    "cannot read kubelet's configuration: its address is not known, and its root holds no config.yaml",
+    "Set NODE_ADDRESS or --kubelet-config-uri",
+)

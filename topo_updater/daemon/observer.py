@@ -1,0 +1,135 @@
+"""Take one Snapshot of the node, or say why none can be trusted now."""
+
+import ctypes
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from topo_updater.base.findings import Finding
+from topo_updater.cluster.node_watches import NodeWatches
+from topo_updater.cluster.objects import ApiPod
+from topo_updater.config.settings import Settings
+from topo_updater.daemon.doubt import AdmissionGuard, RestartGuard, UnsettledError
+from topo_updater.host.locator import Locator
+from topo_updater.host.numa import read_machine
+from topo_updater.host.nvidia import NvidiaInventory
+from topo_updater.host.tree import Tree
+from topo_updater.kubelet.pod_resources import Instance, PodResources
+from topo_updater.kubelet.state_files import CPU_STATE, DEVICE_STATE, MEMORY_STATE, StateFiles
+from topo_updater.topology.history import carry_history
+from topo_updater.topology.rules import Inference
+from topo_updater.topology.snapshot import KubeletConfig, Pod, Resources, Snapshot
+
+_MANY_DEVICES = 2000
+"""Above this, GetAllocatableResources costs kubelet too much to be called on every pod event."""
+
+
+class Observer:
+    def __init__(
+        self,
+        settings: Settings,
+        watches: NodeWatches | None,
+        on_gpus: Callable[[], None] = lambda: None,
+        on_new_kubelet: Callable[[], None] = lambda: None,
+        *,
+        every_device: bool = False,
+    ) -> None:
+        self._node_name = settings.node_name
+        self._watches = watches
+        self._on_new_kubelet = on_new_kubelet
+        self.sysfs, self._procfs = Tree(settings.sysfs_root), Tree(settings.procfs_root)
+        self._kubelet = PodResources(settings.pod_resources_sockets, settings.max_reply_size)
+        self._files = StateFiles(settings.kubelet_state_dir)
+        self.nvidia = NvidiaInventory(settings.procfs_root, settings.nvidia_driver_root, on_gpus)
+        self._locator = Locator(self.sysfs, self.nvidia, every_device=every_device)
+        self._restart, self._admission = RestartGuard(), AdmissionGuard()
+        self._instance: Instance | None = None
+        self._large_reply: tuple[object, Resources] | None = None
+        self._previous: Snapshot | None = None
+
+    def forget(self) -> None:
+        """Make the next Snapshot rest on nothing that was cached."""
+        self._large_reply = None
+        self._locator.forget()
+
+    def ask_for_gpus(self) -> float | None:
+        return self.nvidia.want(self._locator.unknown_gpus)
+
+    def hardware(self, config: KubeletConfig | None) -> Snapshot:
+        machine, findings = read_machine(self.sysfs, self._procfs)
+        node = self._watches.node.view.only if self._watches else None
+        return Snapshot(
+            self._node_name,
+            machine,
+            config,
+            node_capacity=node.capacity if node else None,
+            node_allocatable=node.allocatable if node else None,
+            findings=tuple(findings),
+        )
+
+    def observe(
+        self, config: KubeletConfig | None, inference: Inference, zone_bound: Collection[str]
+    ) -> Snapshot:
+        """Raises FindingError or UnsettledError. The order of the reads matters: see the guards."""
+        snapshot = self.hardware(config)
+        pod_directories = self._files.names_in("pods")
+        instance, listed = self._kubelet.list_pods()
+        if self._instance not in (None, instance):
+            self._on_new_kubelet()
+        self._instance = instance
+        api_pods = self._watches.pods.view.items if self._watches else None
+        snapshot = replace(snapshot, pods=self._identify(listed, api_pods or {}))
+        self._admission.check(snapshot, self._previous, None if api_pods is None else pod_directories)
+
+        state, unreadable = self._files.read()
+        signs = (instance, state.registered, self._plugin_sockets(), snapshot.node_allocatable)
+        offered = self._allocatable(instance, signs)
+        if not instance.is_current():
+            raise UnsettledError
+        snapshot = replace(snapshot, allocatable=offered, state=state)
+        self._restart.check(instance, snapshot, self._previous, api_pods)
+
+        devices = self._locator.locate(offered.devices, snapshot.machine, inference)
+        nvml = self.nvidia.findings if self._locator.names_gpus else ()
+        snapshot = replace(
+            snapshot,
+            allocatable=replace(offered, devices=devices),
+            findings=(*snapshot.findings, *self._that_matter(unreadable, offered), *nvml),
+        )
+        self._previous = replace(snapshot, history=carry_history(self._previous, snapshot, zone_bound))
+        return self._previous
+
+    def _identify(self, listed: tuple[Pod, ...], api_pods: Mapping[str, ApiPod]) -> tuple[Pod, ...]:
+        """A pod that has left the API server, and not yet List, stays who it was."""
+        earlier = {pod.key: pod for pod in self._previous.pods} if self._previous else {}
+        known = ((pod, api_pods.get(pod.key) or earlier.get(pod.key) or pod) for pod in listed)
+        return tuple(replace(pod, uid=identity.uid, finished=identity.finished) for pod, identity in known)
+
+    def _plugin_sockets(self) -> dict[str, int]:
+        entries = self._files.names_in("device-plugins") or {}
+        return {name: inode for name, inode in entries.items() if name[0] != "." and name not in DEVICE_STATE}
+
+    def _allocatable(self, instance: Instance, signs: object) -> Resources:
+        """A large reply is fetched again only when one of the `signs` of a change in devices shows."""
+        if self._large_reply and self._large_reply[0] == signs and instance == self._restart.trusted:
+            return self._large_reply[1]
+        offered = self._kubelet.allocatable(instance)
+        large = sum(len(group.ids) for groups in offered.devices.values() for group in groups) > _MANY_DEVICES
+        self._large_reply = (signs, offered) if large else None
+        return offered
+
+    def _that_matter(self, unreadable: Mapping[str, Finding], offered: Resources) -> list[Finding]:
+        # kubelet offers its very first devices a moment before it creates their checkpoint.
+        before = self._previous.allocatable if self._previous else offered
+        in_use = {
+            CPU_STATE: offered.cpus,
+            MEMORY_STATE: offered.memory,
+            DEVICE_STATE: before and before.devices,
+        }
+        return [finding for name, finding in unreadable.items() if in_use[name]]
+
+
+def hand_back_memory() -> None:
+    """glibc keeps what a large reply needed, unless it is told otherwise."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,1 @@
+"""The edge towards the machine: sysfs, procfs, NVML, udev and inotify."""

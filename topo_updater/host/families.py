@@ -1,0 +1,91 @@
+"""The families of device ID. To add one, add a row to FAMILIES or a folder to NAMED_FOLDERS.
+
+A pattern's `card` group is the only part of an ID that reaches a path, so it must admit no `/` and no `..`.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from topo_updater.host.nvidia import NvidiaInventory
+from topo_updater.host.pci import PCI_ADDRESS, PciTree
+from topo_updater.topology.snapshot import Location
+
+
+@dataclass
+class Sources:
+    pci: PciTree
+    nvidia: NvidiaInventory
+    gpu_names: set[str] = field(default_factory=set)
+
+
+Resolver = Callable[[Sources, str], Location]
+
+
+def nvidia_gpu(sources: Sources, name: str) -> Location:
+    sources.gpu_names.add(name)
+    gpu = sources.nvidia.find(name)
+    if gpu is None:
+        return Location(reason=sources.nvidia.why_unknown)
+    location = sources.pci.of_address(gpu.address)
+    if location.zone is not None:
+        return replace(location, source=gpu.source)
+    if any(node.cpus and (node.id,) == gpu.near_zones for node in sources.pci.machine):
+        return Location(gpu.near_zones[0], gpu.source, location.pci_address)
+    return location
+
+
+def pci_function(sources: Sources, address: str) -> Location:
+    return sources.pci.of_address(address)
+
+
+def under(folder: str) -> Resolver:
+    return lambda sources, name: sources.pci.of_device(f"{folder}/{name}")
+
+
+def amd_partition(sources: Sources, name: str) -> Location:
+    """A partition is a platform device. Only the KFD topology ties its render node to a PCI function."""
+    sysfs, kfd = sources.pci.sysfs, "class/kfd/kfd/topology/nodes"
+    render_nodes = sysfs.names(f"devices/platform/{name}/drm")
+    for node in sysfs.names(kfd):
+        with suppress(OSError, KeyError):
+            facts = dict(re.findall(r"^(\w+) ([0-9]{1,9})$", sysfs.text(f"{kfd}/{node}/properties"), re.M))
+            if f"renderD{facts['drm_render_minor']}" in render_nodes:
+                bus, slot = divmod(int(facts["location_id"]) >> 3, 32)  # the low bits number the partition
+                return sources.pci.of_address(f"{int(facts['domain']):04x}:{bus:02x}:{slot:02x}.0")
+    return Location(reason=f"the KFD topology in sysfs has no node for {name}")
+
+
+def iommu_group(sources: Sources, number: str) -> Location:
+    folder = f"kernel/iommu_groups/{number}/devices"
+    members = [sources.pci.of_device(f"{folder}/{name}") for name in sources.pci.sysfs.names(folder)]
+    if not members:
+        return Location(reason=f"sysfs has no IOMMU group {number}")
+    if len({member.zone for member in members}) > 1:
+        return Location(reason=f"the devices of IOMMU group {number} are not on one NUMA node")
+    return members[0]
+
+
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_N = r"[0-9]{1,9}"
+_REPLICA = rf"(?:::{_N})?"
+_SHARE = rf"(?:-(?:memory-|core-|_-)?{_N})?"  # HAMi, Volcano and gpushare
+
+FAMILIES: tuple[tuple[re.Pattern[str], Resolver], ...] = tuple(
+    (re.compile(pattern), resolver)
+    for pattern, resolver in (
+        (rf"(?P<card>(?:GPU|MIG)-{_UUID}){_SHARE}{_REPLICA}", nvidia_gpu),
+        (rf"MIG-(?P<card>GPU-{_UUID})/{_N}/{_N}{_REPLICA}", nvidia_gpu),
+        (rf"(?P<card>nvidia{_N})(?:/gi{_N})?(?:/vgpu{_N})?", nvidia_gpu),
+        (rf"(?P<card>{PCI_ADDRESS}){_REPLICA}", pci_function),
+        (rf"(?P<card>amdgpu_xcp[_.]{_N})", amd_partition),
+        (rf"(?P<card>(?:card|renderD){_N})(?:-{_N})?", under("class/drm")),
+        (rf"(?P<card>accel{_N})(?:-{_N})?", under("class/accel")),
+        (rf"wq-[a-z]+-[a-z]+-(?P<card>wq{_N}\.{_N})-{_N}", under("bus/dsa/devices")),
+        (rf"/dev/(?P<card>dlb{_N})", under("class/dlb2")),
+    )
+)
+
+NAMED_FOLDERS = ("bus/auxiliary/devices", "bus/mdev/devices", "class/infiniband", "class/net")
+"""An ID with no telling spelling counts only if one of these lists exactly that name."""

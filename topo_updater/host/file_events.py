@@ -1,0 +1,94 @@
+"""inotify on directories that may not exist yet, or may be made anew."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from inotify_simple import INotify, flags
+
+from topo_updater.base.findings import Finding, FindingError, Kind
+from topo_updater.base.text import printable
+
+_MASK = (
+    flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flags.CLOSE_WRITE | flags.MOVE_SELF
+) | flags.ONLYDIR
+_KUBELET_TEMPORARY = re.compile(r"\.[0-9]+")
+_FIX = "The timer covers for it. Check the directory's permissions and the fs.inotify limits"
+
+Callback = Callable[[], None]
+
+
+class FileEvents:
+    def __init__(self) -> None:
+        try:
+            self._inotify = INotify(nonblocking=True)
+        except OSError as error:
+            raise FindingError(
+                Kind.WAKEUPS_UNAVAILABLE, "inotify", f"no inotify: {error.strerror}", _FIX
+            ) from None
+        self._lock = threading.Lock()
+        self._wanted: dict[Callback, tuple[Path, ...]] = {}
+        self._watches: dict[int, set[tuple[str | None, Callback]]] = {}
+        self.findings: tuple[Finding, ...] = ()
+
+    def fileno(self) -> int:
+        return int(self._inotify.fileno())
+
+    def watch(self, directories: Iterable[Path], callback: Callback) -> None:
+        """Replaces the directories that `callback` had."""
+        wanted = tuple(directory.absolute() for directory in directories)
+        if self._wanted.get(callback) != wanted:
+            with self._lock:
+                self._wanted[callback] = wanted
+            self.renew()
+
+    def dispatch(self) -> None:
+        due: set[Callback] = set()
+        directories_changed = False
+        with self._lock:
+            for event in self._inotify.read(timeout=0):
+                listeners = self._watches.get(event.wd, ())
+                if event.mask & flags.Q_OVERFLOW or (listeners and not event.name):
+                    due.update(self._wanted)
+                    directories_changed = True
+                elif not _KUBELET_TEMPORARY.fullmatch(event.name):
+                    due.update(callback for name, callback in listeners if name in (None, event.name))
+                    directories_changed |= any(name == event.name for name, _ in listeners)
+        if directories_changed:
+            self.renew()
+        for callback in due:
+            callback()
+
+    def renew(self) -> None:
+        """Watch each directory, or else its nearest ancestor for the name that leads to it."""
+        with self._lock:
+            watches: dict[int, set[tuple[str | None, Callback]]] = {}
+            findings = []
+            for callback, directories in self._wanted.items():
+                for directory in directories:
+                    try:
+                        descriptor, awaited = self._add(directory)
+                        watches.setdefault(descriptor, set()).add((awaited, callback))
+                    except OSError as error:
+                        message = f"cannot watch {printable(directory)}: {error.strerror}"
+                        findings.append(
+                            Finding(Kind.WAKEUPS_UNAVAILABLE, printable(directory), message, _FIX)
+                        )
+            for descriptor in self._watches.keys() - watches.keys():
+                with suppress(OSError):
+                    self._inotify.rm_watch(descriptor)
+            self._watches, self.findings = watches, tuple(findings)
+
+    def _add(self, directory: Path) -> tuple[int, str | None]:
+        path, awaited = directory, None
+        while True:
+            try:
+                descriptor = self._inotify.add_watch(path, _MASK)
+            except (FileNotFoundError, NotADirectoryError):
+                path, awaited = path.parent, path.name
+                continue
+            if awaited is None or not (path / awaited).is_dir():
+                return descriptor, awaited
+            path, awaited = directory, None  # it appeared just now

@@ -1,0 +1,91 @@
+"""The child process that asks the NVIDIA driver, and prints what it learns as lines of JSON.
+
+A call into the driver may never return, a loaded library is never unloaded, and open GPU handles block
+resets. So none of this happens in the daemon, and the child imports as little as it can.
+"""
+
+import ctypes
+import json
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_LIBRARY = "libnvidia-ml.so.1"
+_AFFINITY_WORDS = 16
+
+
+def _say(**fields: object) -> None:
+    os.write(sys.stdout.fileno(), json.dumps(fields).encode() + b"\n")
+
+
+def _read_procfs(procfs: Path) -> None:
+    for path in sorted(procfs.glob("driver/nvidia/gpus/*/information")):
+        with suppress(OSError):
+            lines = (line.partition(":") for line in path.read_text(errors="replace").splitlines())
+            info = {key.strip(): value.strip() for key, _, value in lines}
+            minor = info.get("Device Minor", "")
+            _say(
+                source="procfs",
+                uuid=info.get("GPU UUID", ""),
+                address=info.get("Bus Location") or path.parent.name,
+                minor=int(minor) if minor.isdecimal() else None,
+            )
+    _say(finished="procfs")
+
+
+def _read_nvml(driver_root: str) -> None:
+    import pynvml
+
+    if driver_root:  # the binding loads the library by name, which finds one that is already loaded
+        folders = [f"{usr}{lib}" for usr in ("usr/", "") for lib in ("lib64", "lib/*-linux-gnu", "lib")]
+        for library in (
+            found for folder in folders for found in Path(driver_root).glob(f"{folder}/{_LIBRARY}")
+        ):
+            with suppress(OSError):
+                ctypes.CDLL(str(library))
+                break
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        _say(error=str(error), library_missing=error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+        return
+    for index in range(count):
+        try:
+            _read_gpu(pynvml, pynvml.nvmlDeviceGetHandleByIndex(index))
+        except pynvml.NVMLError as error:
+            _say(error=f"GPU {index}: {error}")
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlShutdown()
+
+
+def _read_gpu(nvml: Any, gpu: Any) -> None:
+    uuid, address = nvml.nvmlDeviceGetUUID(gpu), nvml.nvmlDeviceGetPciInfo(gpu).busId
+    minor, near, slices = None, [], []
+    with suppress(nvml.NVMLError):
+        minor = nvml.nvmlDeviceGetMinorNumber(gpu)
+    with suppress(nvml.NVMLError):
+        words = nvml.nvmlDeviceGetMemoryAffinity(gpu, _AFFINITY_WORDS, nvml.NVML_AFFINITY_SCOPE_NODE)
+        near = [64 * at + bit for at, word in enumerate(words) for bit in range(64) if word >> bit & 1]
+    with suppress(nvml.NVMLError):  # most GPUs have no MIG
+        if nvml.nvmlDeviceGetMigMode(gpu)[0] == nvml.NVML_DEVICE_MIG_ENABLE:
+            for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+                with suppress(nvml.NVMLError):  # indexes have holes
+                    slices.append(
+                        nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index))
+                    )
+    _say(source="NVML", uuid=uuid, address=address, minor=minor, near=near, slices=slices)
+
+
+def main(procfs: str, driver_root: str) -> None:
+    reader = threading.Thread(target=_read_procfs, args=(Path(procfs),))  # either source may hang alone
+    reader.start()
+    _read_nvml(driver_root)
+    reader.join()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

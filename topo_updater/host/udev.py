@@ -1,0 +1,53 @@
+"""libudev, where it is installed: hot-plug events, and the names of PCI devices."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pyudev
+
+from topo_updater.base.findings import FindingError, Kind
+from topo_updater.host.tree import Tree
+
+_SUBSYSTEMS = ("cpu", "memory", "node", "pci")
+_LIVE_ROOTS = (Path("/sys"), Path("/host-sys"))
+
+
+class HotplugEvents:
+    def __init__(self) -> None:
+        try:
+            # The default source is udevd, which does not speak into a pod's network namespace.
+            self._monitor = pyudev.Monitor.from_netlink(pyudev.Context(), source="kernel")
+            for subsystem in _SUBSYSTEMS:
+                self._monitor.filter_by(subsystem)
+            self._monitor.start()
+        except (ImportError, OSError) as error:
+            message = f"no hot-plug events: {error}; the timer covers for them"
+            raise FindingError(Kind.WAKEUPS_UNAVAILABLE, "udev", message, "Install libudev1") from None
+
+    def fileno(self) -> int:
+        return int(self._monitor.fileno())
+
+    def drain(self) -> bool:
+        """Whether any hardware changed."""
+        changed = False
+        try:
+            while self._monitor.poll(timeout=0) is not None:
+                changed = True
+        except OSError:  # the socket's buffer ran over
+            return True
+        return changed
+
+
+def describe_pci(sysfs: Tree, address: str) -> tuple[str, str]:
+    """Driver and model. libudev reads only /sys, so any other tree is read as plain files."""
+    if sysfs.root in _LIVE_ROOTS:
+        with suppress(ImportError, OSError, pyudev.DeviceNotFoundError):
+            device = pyudev.Devices.from_name(pyudev.Context(), "pci", address)
+            model = (
+                device.properties.get("ID_MODEL_FROM_DATABASE") or device.properties.get("PCI_ID", "").lower()
+            )
+            return device.driver or "", model
+    folder, model = f"bus/pci/devices/{address}", ""
+    with suppress(OSError):
+        model = ":".join(sysfs.text(f"{folder}/{name}").removeprefix("0x") for name in ("vendor", "device"))
+    return Path(sysfs.resolve(f"{folder}/driver") or "").name, model

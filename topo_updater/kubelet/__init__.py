@@ -1,0 +1,1 @@
+"""The edge towards kubelet: its sockets, its state files and its configuration."""

@@ -1,0 +1,163 @@
+"""kubelet's PodResources API."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from topo_updater.base.findings import FindingError, Kind
+from topo_updater.base.text import printable
+from topo_updater.kubelet import rpc
+from topo_updater.kubelet.wire import pod_resources_pb2 as wire
+from topo_updater.topology.idset import id_set
+from topo_updater.topology.snapshot import Container, DeviceGroup, Devices, MemoryBlock, Pod, Resources
+
+_LIST_TIMEOUT = 5
+_ALLOCATABLE_TIMEOUT = 20  # kubelet needs 3 s of CPU for 655,360 devices
+_RATE_LIMIT_PAUSES = (0.02, 0.05, 0.1, 0.2)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One run of kubelet, which makes its socket anew at each start."""
+
+    socket: Path
+    inode: int
+    started_at: float
+
+    @classmethod
+    def behind(cls, socket: Path) -> "Instance":
+        status = socket.stat()
+        return cls(socket, status.st_ino, status.st_mtime)
+
+    def is_current(self) -> bool:
+        try:
+            return self == self.behind(self.socket)
+        except OSError:
+            return False
+
+
+class PodResources:
+    """Of `sockets`, the first live one serves: a socket mounted as a file dies when kubelet restarts."""
+
+    def __init__(self, sockets: Sequence[Path], max_reply_bytes: int) -> None:
+        self._sockets = sockets
+        self._max_reply_bytes = max_reply_bytes
+
+    def list_pods(self) -> tuple[Instance, tuple[Pod, ...]]:
+        errors = []
+        for socket in self._sockets:
+            try:
+                with self._explained(socket):
+                    instance = Instance.behind(socket)
+                    return instance, parse_list(self._call(socket, "List", _LIST_TIMEOUT))
+            except FindingError as error:
+                if error.finding.kind is not Kind.KUBELET_UNREACHABLE:
+                    raise
+                errors.append(error)
+        raise errors[0]
+
+    def allocatable(self, instance: Instance) -> Resources:
+        with self._explained(instance.socket):
+            return parse_allocatable(
+                self._call(instance.socket, "GetAllocatableResources", _ALLOCATABLE_TIMEOUT)
+            )
+
+    def _call(self, socket: Path, method: str, timeout: float) -> bytes:
+        pauses = iter(_RATE_LIMIT_PAUSES)
+        while True:
+            try:
+                return rpc.call(
+                    socket, f"/v1.PodResourcesLister/{method}", b"", timeout, self._max_reply_bytes
+                )
+            except grpc.RpcError as error:
+                if "rate limit" not in (error.details() or "") or (pause := next(pauses, None)) is None:
+                    raise
+            time.sleep(pause)
+
+    @contextmanager
+    def _explained(self, socket: Path) -> Iterator[None]:
+        fix = (
+            "Check that kubelet runs, that we run as root, and that --kubelet-state-dir is its root directory"
+        )
+        try:
+            yield
+            return
+        except OSError as error:
+            cause = str(error.strerror)
+        except DecodeError:
+            cause = "the reply is not PodResources"
+        except grpc.RpcError as error:
+            details = error.details() or ""
+            cause = printable(details.rpartition("last error: ")[2], 200)
+            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                cause = "it took the call and did not answer in time"
+            elif "rate limit" in details:
+                fix = "Another client is using up kubelet's 100 calls a second"
+            elif error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
+                raise FindingError(
+                    Kind.KUBELET_REPLY_TOO_LARGE,
+                    "PodResources",
+                    f"kubelet's reply is larger than the limit of {self._max_reply_bytes} bytes ({cause})",
+                    "Raise --max-reply-size and the pod's memory limit, or advertise fewer devices",
+                ) from None
+        message = f"kubelet was not reached at {printable(socket)}: {cause}"
+        raise FindingError(Kind.KUBELET_UNREACHABLE, "PodResources", message, fix)
+
+
+def parse_list(data: bytes) -> tuple[Pod, ...]:
+    pods = (
+        Pod(pod.namespace, pod.name, tuple(map(_container, pod.containers)))
+        for pod in wire.ListReply.FromString(data).pod_resources
+    )
+    return tuple(sorted(pods, key=lambda pod: pod.key))
+
+
+def parse_allocatable(data: bytes) -> Resources:
+    reply = wire.AllocatableReply.FromString(data)
+    del data  # it may be tens of megabytes
+    devices = _devices(map(wire.DeviceEntry.FromString, reply.devices))
+    return Resources(frozenset(reply.cpu_ids), _memory(reply.memory), devices)
+
+
+def _container(listed: wire.ListedContainer) -> Container:
+    resources = Resources(frozenset(listed.cpu_ids), _memory(listed.memory), _devices(listed.devices))
+    claims = (
+        f"{claim.claim_name}: {device.driver_name}/{device.pool_name}/{device.device_name}"
+        for claim in listed.dynamic_resources
+        for device in claim.claim_resources
+    )
+    return Container(listed.name, resources, tuple(sorted(claims)))
+
+
+def _memory(entries: Iterable[wire.MemoryEntry]) -> tuple[MemoryBlock, ...]:
+    blocks = (
+        MemoryBlock(entry.memory_type, entry.size, tuple(sorted({node.ID for node in entry.topology.nodes})))
+        for entry in entries
+    )
+    return tuple(sorted(blocks, key=lambda block: (block.resource, block.zones)))
+
+
+def _devices(entries: Iterable[wire.DeviceEntry]) -> Devices:
+    """A device on two zones comes as two entries, so gather each ID's zones before grouping by them."""
+    zones_by_id: dict[str, dict[str, tuple[int, ...]]] = {}
+    shared: dict[tuple[int, ...], tuple[int, ...]] = {}  # one tuple for all IDs in the same place
+    for entry in entries:
+        known = zones_by_id.setdefault(entry.resource_name, {})
+        zones = [node.ID for node in entry.topology.nodes]
+        for device_id in entry.device_ids:
+            merged = tuple(sorted({*known.get(device_id, ()), *zones}))
+            known[device_id] = shared.setdefault(merged, merged)
+    devices = {}
+    for resource in sorted(zones_by_id):
+        ids_by_zones: dict[tuple[int, ...], list[str]] = {}
+        for device_id, place in zones_by_id.pop(resource).items():
+            ids_by_zones.setdefault(place, []).append(device_id)
+        devices[resource] = tuple(
+            DeviceGroup(id_set(ids), place) for place, ids in sorted(ids_by_zones.items())
+        )
+    return devices

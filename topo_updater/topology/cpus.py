@@ -1,0 +1,40 @@
+"""Count CPUs per zone."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from topo_updater.base.cpuset import format_cpu_list
+from topo_updater.base.findings import Finding, Kind
+from topo_updater.topology.holdings import Held
+from topo_updater.topology.ledger import Amount, Holding, Tally
+from topo_updater.topology.snapshot import NumaNode
+
+
+def zone_of_cpus(machine: Iterable[NumaNode]) -> dict[int, int]:
+    """Bad firmware lists a CPU in several nodes. The lowest node gets it."""
+    return {cpu: node.id for node in sorted(machine, key=lambda node: -node.id) for cpu in node.cpus}
+
+
+def count_cpus(
+    tally: Tally, machine: tuple[NumaNode, ...], offered: frozenset[int], held: list[Held]
+) -> None:
+    zone_of = zone_of_cpus(machine)
+
+    def per_zone(cpus: Iterable[int]) -> Counter[int]:
+        return Counter(zone_of[cpu] for cpu in cpus if cpu in zone_of)
+
+    allocatable = per_zone(offered)
+    available = per_zone(offered.difference(*(pod.cpus for pod in held)))
+    tally.counted["cpu"] = {
+        zone: Amount(capacity, allocatable[zone], available[zone])
+        for zone, capacity in per_zone(zone_of).items()
+    }
+    tally.holdings += [
+        Holding("cpu", (zone,), pod.pod.key, count, "cpu" in pod.unlisted)
+        for pod in held
+        for zone, count in per_zone(pod.cpus).items()
+    ]
+    if offline := offered - zone_of.keys():
+        message = f"kubelet offers CPUs {format_cpu_list(offline)}, which sysfs does not show online"
+        fix = "They are left out. Bring them back online, or restart kubelet"
+        tally.findings.append(Finding(Kind.HARDWARE_CHANGED, "cpu", message, fix))

@@ -1,0 +1,29 @@
+"""The digest of pod names by which a scheduler checks that the object has caught up with it."""
+
+import struct
+from collections.abc import Iterable
+
+from xxhash import xxh64_hexdigest, xxh64_intdigest
+
+from topo_updater.topology.rules import FingerprintMethod
+from topo_updater.topology.snapshot import Pod, Resources
+
+
+def fingerprint(pods: Iterable[Pod], method: FingerprintMethod) -> str:
+    hashes = sorted(
+        xxh64_intdigest(pod.name.encode(), seed=xxh64_intdigest(pod.namespace.encode()))
+        for pod in pods
+        if method == "all" or any(_is_exclusive(container.resources) for container in pod.containers)
+    )
+    return "pfp0v001" + xxh64_hexdigest(struct.pack(f"<{len(hashes)}Q", *hashes))
+
+
+def _is_exclusive(resources: Resources) -> bool:
+    return bool(resources.cpus or numa_bound_zones(resources))
+
+
+def numa_bound_zones(resources: Resources) -> list[tuple[int, ...]]:
+    """The zones of each group of devices and then of each memory block, where it has any."""
+    devices = sorted((name, group.zones) for name, groups in resources.devices.items() for group in groups)
+    memory = sorted((block.resource, block.zones) for block in resources.memory)
+    return [zones for _, zones in (*devices, *memory) if any(zone >= 0 for zone in zones)]

@@ -1,0 +1,73 @@
+"""Who holds what. List is the start; kubelet's state files add what only an init container took."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from topo_updater.topology.rules import Rules
+from topo_updater.topology.snapshot import KubeletState, MemoryBlock, Pod, Snapshot
+
+
+@dataclass(frozen=True)
+class Held:
+    """All that one live pod keeps from others."""
+
+    pod: Pod
+    cpus: frozenset[int]
+    devices: Mapping[str, frozenset[str]]
+    memory: tuple[MemoryBlock, ...]
+    memory_from_state: bool
+    unlisted: frozenset[str]
+    """Resources of which the pod holds more than List shows."""
+
+
+def held_by_live_pods(snapshot: Snapshot, rules: Rules) -> list[Held]:
+    return [
+        _held_by(pod, snapshot.state)
+        for pod in snapshot.pods
+        if rules.namespace in ("", pod.namespace)
+        and not rules.excludes(pod.namespace, pod.name)
+        and not _has_finished(pod, snapshot.state)
+    ]
+
+
+def _listed(pod: Pod) -> tuple[frozenset[int], dict[str, frozenset[str]], tuple[MemoryBlock, ...]]:
+    given = [container.resources for container in pod.containers]
+    devices: dict[str, frozenset[str]] = defaultdict(frozenset)
+    for resources in given:
+        for resource, groups in resources.devices.items():
+            devices[resource] = devices[resource].union(*(group.ids for group in groups))
+    cpus = frozenset(cpu for resources in given for cpu in resources.cpus)
+    return cpus, dict(devices), tuple(block for resources in given for block in resources.memory)
+
+
+def _has_finished(pod: Pod, state: KubeletState) -> bool:
+    """Before 1.34, List names finished pods.
+
+    List has no UIDs, so the name may by now be a new pod's. Then what List shows is not filed under the
+    finished pod's UID.
+    """
+    if not pod.finished:
+        return False
+    cpus, devices, memory = _listed(pod)
+    listed_and_filed = ((cpus, state.cpus), (devices, state.devices), (memory, state.memory))
+    return all(not listed or filed is None or pod.uid in filed for listed, filed in listed_and_filed)
+
+
+def _held_by(pod: Pod, state: KubeletState) -> Held:
+    cpus, devices, memory = _listed(pod)
+    filed_cpus = (state.cpus or {}).get(pod.uid, frozenset())
+    filed_memory = (state.memory or {}).get(pod.uid)
+    unlisted = {"cpu"} if filed_cpus - cpus else set()
+    for resource, ids in (state.devices or {}).get(pod.uid, {}).items():
+        if ids - devices.get(resource, frozenset()):
+            unlisted.add(resource)
+            devices[resource] = ids.union(devices.get(resource, ()))
+    if filed_memory is not None:
+        unlisted |= {b.resource for b in filed_memory if _total(filed_memory, b) > _total(memory, b)}
+        memory = filed_memory
+    return Held(pod, cpus | filed_cpus, devices, memory, filed_memory is not None, frozenset(unlisted))
+
+
+def _total(blocks: Iterable[MemoryBlock], like: MemoryBlock) -> int:
+    return sum(block.size for block in blocks if block.resource == like.resource)

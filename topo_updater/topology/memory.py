@@ -1,0 +1,81 @@
+"""Count memory and hugepages per zone, split over zones as kubelet split them."""
+
+from collections import Counter
+
+from topo_updater.base.findings import Finding, Kind
+from topo_updater.topology.holdings import Held
+from topo_updater.topology.ledger import Amount, Holding, Tally, zone_name
+from topo_updater.topology.snapshot import KubeletState, MemoryBlock, NumaNode
+
+_Bytes = Counter[tuple[str, int]]
+"""By resource and zone."""
+
+
+def count_memory(
+    tally: Tally,
+    machine: tuple[NumaNode, ...],
+    offered_blocks: tuple[MemoryBlock, ...],
+    held: list[Held],
+    state: KubeletState,
+) -> None:
+    offered: _Bytes = Counter()
+    for block in offered_blocks:
+        for zone in block.zones[:1]:  # kubelet offers memory zone by zone
+            offered[block.resource, zone] += block.size
+    used = _used(offered, held, state)
+    offered_resources = {resource for resource, _ in offered}
+    for node in machine:
+        for resource, in_sysfs in (dict.fromkeys(offered_resources) | node.memory_capacity()).items():
+            from_kubelet = offered[resource, node.id]
+            capacity = from_kubelet if in_sysfs is None else in_sysfs
+            allocatable = min(from_kubelet, capacity)
+            available = max(0, allocatable - used[resource, node.id])
+            tally.counted.setdefault(resource, {})[node.id] = Amount(capacity, allocatable, available)
+            if from_kubelet > capacity or (offered and resource != "memory" and from_kubelet == 0 < capacity):
+                tally.findings.append(_out_of_step(resource, node.id, from_kubelet, capacity))
+    for pod in held:
+        sizes: Counter[tuple[str, tuple[int, ...]]] = Counter()
+        for block in pod.memory:
+            sizes[block.resource, block.zones] += block.size
+        tally.holdings += [
+            Holding(resource, zones, pod.pod.key, size, resource in pod.unlisted)
+            for (resource, zones), size in sizes.items()
+            if size
+        ]
+
+
+def _used(offered: _Bytes, held: list[Held], state: KubeletState) -> _Bytes:
+    """Start from kubelet's own totals, then do the sweep of dead pods that it does before it admits."""
+    used: _Bytes = Counter()
+    for resource, by_zone in state.memory_reserved.items():
+        used.update({(resource, zone): size for zone, size in by_zone.items()})
+    live = {pod.pod.uid for pod in held if pod.memory_from_state}
+    dead = [block for uid, blocks in (state.memory or {}).items() if uid not in live for block in blocks]
+    for block in sorted(dead, key=_narrowest_first):
+        left = block.size
+        for zone in block.zones:
+            released = min(left, used[block.resource, zone])
+            used[block.resource, zone] -= released
+            left -= released
+    only_listed = [block for pod in held if not pod.memory_from_state for block in pod.memory]
+    for block in sorted(only_listed, key=_narrowest_first):
+        left = block.size
+        for zone in block.zones:  # kubelet fills the lowest zone first
+            taken = min(left, max(0, offered[block.resource, zone] - used[block.resource, zone]))
+            used[block.resource, zone] += taken
+            left -= taken
+    return used
+
+
+def _narrowest_first(block: MemoryBlock) -> tuple[int, tuple[int, ...]]:
+    return len(block.zones), block.zones
+
+
+def _out_of_step(resource: str, zone: int, from_kubelet: int, in_sysfs: int) -> Finding:
+    return Finding(
+        Kind.HARDWARE_CHANGED,
+        f"{resource} {zone_name(zone)}",
+        f"kubelet offers {from_kubelet} bytes of {resource} on {zone_name(zone)}, and sysfs has {in_sysfs}",
+        "If the amount changed after kubelet started: drain the node, stop kubelet, "
+        "remove memory_manager_state and start it again",
+    )

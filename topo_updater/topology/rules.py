@@ -1,0 +1,63 @@
+"""The user's say in what the object holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.model import Model
+
+MAX_ZONE_ID = 63
+"""The NodeResourceTopologyMatch scheduler panics on node-64."""
+
+Publish = Literal["auto", "count", "attribute", "none"]
+FingerprintMethod = Literal["all", "with-exclusive-resources"]
+ZoneId = Annotated[int, Field(ge=0, le=MAX_ZONE_ID)]
+
+
+class ResourceInference(Model):
+    ids: Literal["auto", "iommu-group"] = "auto"
+    map: Mapping[str, ZoneId] = Field(default_factory=dict)
+    publish: Publish | None = None
+
+
+class Inference(Model):
+    publish: Publish = "auto"
+    resources: Mapping[str, ResourceInference | None] = Field(default_factory=dict)
+
+    def of(self, resource: str) -> ResourceInference:
+        return self.resources.get(resource) or ResourceInference()
+
+    def publish_of(self, resource: str) -> Publish:
+        return self.of(resource).publish or self.publish
+
+
+class PodPattern(Model):
+    namespace_pattern: str = "*"
+    name_pattern: str = "*"
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.model_fields_set:
+            raise BadInputError("would exclude every pod; give namespacePattern, namePattern or both")
+        return self
+
+    def matches(self, namespace: str, name: str) -> bool:
+        return fnmatchcase(namespace, self.namespace_pattern) and fnmatchcase(name, self.name_pattern)
+
+
+@dataclass(frozen=True)
+class Rules:
+    excluded_resources: frozenset[str] = frozenset()
+    excluded_pods: tuple[PodPattern, ...] = ()
+    namespace: str = ""
+    """Count only this namespace's pods; empty for all."""
+    inference: Inference = field(default_factory=Inference)
+    list_unmanaged: bool = True
+    fingerprint: FingerprintMethod | None = "all"
+
+    def excludes(self, namespace: str, name: str) -> bool:
+        return any(pattern.matches(namespace, name) for pattern in self.excluded_pods)
