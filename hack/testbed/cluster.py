@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,17 @@ class Cluster(ControlPlane):
                 (self.kubelet_dir / f"{name}_manager_state").unlink()
         self._kubelet_config |= changes
         self.put("var/lib/kubelet/config.yaml", self._kubelet_config)
+        self.start_kubelet()
+
+    def restart_kubelet(self) -> None:
+        self.stop("kubelet")
+        self.start_kubelet()
+
+    def start_kubelet(self) -> None:
+        """Returns once it has wiped the plugins' sockets and made its own anew."""
+        socket, began = self.kubelet_dir / "device-plugins/kubelet.sock", time.time()
         self.start("kubelet")
+        until(lambda: socket.stat().st_mtime > began, pause=0.005, what="kubelet's socket")
 
     def load_image(self, archive: Path) -> None:
         self.launcher.run("ctr", "-n", "k8s.io", "images", "import", archive)
@@ -119,6 +130,10 @@ class Cluster(ControlPlane):
 
     def phase(self, name: str) -> str:
         return self.api.get(f"{PODS}/{name}")["status"]["phase"]
+
+    def remove_pod(self, name: str) -> None:
+        self.api.delete(f"{PODS}/{name}")
+        until(lambda: not self.api.find(f"{PODS}/{name}"), 120, 0.05, f"pod {name} to go")
 
     def remove_pods(self) -> None:
         self.api.delete(PODS)

@@ -1,6 +1,7 @@
 """The little that we keep of Pods, the Node and the published object."""
 
 import math
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 from topo_updater.base.errors import BadInputError
 from topo_updater.base.quantity import parse_quantity
 from topo_updater.cluster.client import Json
+from topo_updater.topology.demand import demand_of
 from topo_updater.topology.nrt import content_of
 
 FIELD_MANAGER = "topo-updater"
@@ -23,6 +25,7 @@ class ApiPod:
     finished: bool
     running_containers: int
     """A change here may be a device plugin that was killed, which touches no file."""
+    requests: Mapping[str, int]
 
     @classmethod
     def of(cls, pod: Json) -> "ApiPod":
@@ -36,7 +39,14 @@ class ApiPod:
             running_containers=sum(
                 "running" in (c.get("state") or ()) for c in status.get("containerStatuses") or ()
             ),
+            requests=_requests(pod),
         )
+
+
+def _requests(pod: Json) -> dict[str, int]:
+    with suppress(BadInputError):  # an exponent beyond any real amount
+        return {sys.intern(name): amount for name, amount in demand_of(pod["spec"]).total().items()}
+    return {}
 
 
 @dataclass(frozen=True)
@@ -44,19 +54,34 @@ class ApiNode:
     uid: str
     capacity: Mapping[str, int]
     allocatable: Mapping[str, int]
+    millicpus: int
     address: str
     kubelet_port: int
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    taints: tuple[Mapping[str, str], ...]
+    is_ready: bool
+    claim: str
+    """The name of the Karpenter NodeClaim that owns it."""
 
     @classmethod
     def of(cls, node: Json) -> "ApiNode":
-        status = node.get("status") or {}
+        status, metadata = node.get("status") or {}, node["metadata"]
+        claims = (one["name"] for one in metadata.get("ownerReferences") or () if one["kind"] == "NodeClaim")
+        conditions = {one["type"]: one["status"] for one in status.get("conditions") or ()}
         addresses = (one["address"] for one in status.get("addresses") or () if one["type"] == "InternalIP")
         return cls(
-            uid=node["metadata"]["uid"],
+            uid=metadata["uid"],
             capacity=amounts(status.get("capacity")),
             allocatable=amounts(status.get("allocatable")),
+            millicpus=math.ceil(parse_quantity((status.get("allocatable") or {}).get("cpu", 0)) * 1000),
             address=next(addresses, ""),
             kubelet_port=status.get("daemonEndpoints", {}).get("kubeletEndpoint", {}).get("Port") or 10250,
+            labels=metadata.get("labels") or {},
+            annotations=metadata.get("annotations") or {},
+            taints=tuple((node.get("spec") or {}).get("taints") or ()),
+            is_ready=conditions.get("Ready") == "True",
+            claim=next(claims, ""),
         )
 
 

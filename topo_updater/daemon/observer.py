@@ -64,6 +64,7 @@ class Observer:
             config,
             node_capacity=node.capacity if node else None,
             node_allocatable=node.allocatable if node else None,
+            node_millicpus=node.millicpus if node else 0,
             findings=tuple(findings),
         )
 
@@ -103,7 +104,9 @@ class Observer:
         """A pod that has left the API server, and not yet List, stays who it was."""
         earlier = {pod.key: pod for pod in self._previous.pods} if self._previous else {}
         known = ((pod, api_pods.get(pod.key) or earlier.get(pod.key) or pod) for pod in listed)
-        return tuple(replace(pod, uid=identity.uid, finished=identity.finished) for pod, identity in known)
+        return tuple(
+            replace(pod, uid=its.uid, finished=its.finished, requests=its.requests) for pod, its in known
+        )
 
     def _plugin_sockets(self) -> dict[str, int]:
         entries = self._files.names_in("device-plugins") or {}

@@ -94,14 +94,16 @@ def _cpus(state: Any) -> _Fields:
 
 def _memory(state: Any) -> _Fields:
     reserved: dict[str, dict[int, int]] = {}
+    groups = {}
     for zone, node in _optional(state["machineState"], dict).items():
+        groups[int(zone)] = tuple(sorted(_typed(cell, int) for cell in node["cells"]))
         for resource, table in node["memoryMap"].items():
             reserved.setdefault(resource, {})[int(zone)] = max(0, _typed(table["reserved"], int))
     by_pod = {
         uid: tuple(_block(block) for blocks in containers.values() for block in _optional(blocks, list))
         for uid, containers in _optional(state.get("entries"), dict).items()
     }
-    return {"memory": by_pod, "memory_reserved": reserved}
+    return {"memory": by_pod, "memory_reserved": reserved, "memory_groups": groups}
 
 
 def _block(block: Any) -> MemoryBlock:

@@ -106,8 +106,10 @@ class Pod:
     name: str
     containers: tuple[Container, ...] = ()
     uid: str = ""
-    """From the API server, as is `finished`. Empty where it could not be asked."""
+    """From the API server, as are the next two. Empty where it could not be asked."""
     finished: bool = False
+    requests: Mapping[str, int] = field(default_factory=dict)
+    """With CPU in thousandths."""
 
     @property
     def key(self) -> str:
@@ -123,6 +125,8 @@ class KubeletState:
     memory: Mapping[str, tuple[MemoryBlock, ...]] | None = None
     memory_reserved: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
     """Bytes handed out, by resource and zone. Only this shows how a block over several zones is split."""
+    memory_groups: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    """Per zone, the zones that its memory was last handed out with."""
     registered: Mapping[str, int] = field(default_factory=dict)
     """Per plugin resource that kubelet knows, a digest of its healthy IDs."""
 
@@ -147,5 +151,7 @@ class Snapshot:
     state: KubeletState = field(default_factory=KubeletState)
     node_capacity: Mapping[str, int] | None = None
     node_allocatable: Mapping[str, int] | None = None
+    node_millicpus: int = 0
+    """The allocatable CPU, which `node_allocatable` rounds up."""
     history: History = field(default_factory=History)
     findings: tuple[Finding, ...] = ()

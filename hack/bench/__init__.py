@@ -1,0 +1,1 @@
+"""Benchmarks. Each prints its figures, and fails where a result is wrong."""

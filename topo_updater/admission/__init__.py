@@ -1,0 +1,1 @@
+"""Pure: a model of how kubelet admits a pod, for foretelling its verdict."""

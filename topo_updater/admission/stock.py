@@ -1,0 +1,87 @@
+"""The supply while one pod is being served, container by container."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from topo_updater.admission.supply import Supply, Zones
+from topo_updater.topology.demand import Amounts
+
+_Key = tuple[str, Zones, bool]
+"""Resource, zones, and whether an init container of this pod had it, so that it can be used again."""
+
+
+def within(counts: Mapping[Zones, int], mask: Zones) -> int:
+    return sum(count for zones, count in counts.items() if any(zone in mask for zone in zones))
+
+
+@dataclass(frozen=True)
+class Stock:
+    counts: frozenset[tuple[_Key, int]]
+    memory_groups: frozenset[tuple[int, Zones]]
+
+    @classmethod
+    def of(cls, supply: Supply) -> "Stock":
+        free = (
+            ((name, zones, False), count)
+            for name, pool in supply.pools.items()
+            for zones, count in pool.free.items()
+        )
+        return cls(
+            frozenset(entry for entry in free if entry[1] > 0), frozenset(supply.memory_groups.items())
+        )
+
+    def free(self, resource: str) -> dict[Zones, int]:
+        return {zones: n for (name, zones, again), n in self.counts if name == resource and not again}
+
+    def reusable(self, resource: str) -> dict[Zones, int]:
+        return {zones: n for (name, zones, again), n in self.counts if name == resource and again}
+
+    def usable(self, resource: str) -> Counter[Zones]:
+        return Counter(self.free(resource)) + Counter(self.reusable(resource))
+
+    def ways_to_take(self, resource: str, wanted: int, mask: Zones, *, init: bool) -> Iterator["Stock"]:
+        """CPUs or devices. Which ones kubelet picks among equals cannot be known, so each way is given."""
+
+        def rank(key: _Key) -> tuple[bool, bool, bool]:
+            _, zones, again = key
+            # The device manager hands out what an init container had first. The CPU manager does not care.
+            return not again and resource != "cpu", not set(zones) & set(mask), not zones
+
+        entries = sorted(entry for entry in self.counts if entry[0][0] == resource)
+        taken: dict[_Key, int] = {}
+        for tier in sorted({rank(key) for key, _ in entries}):
+            equals = [(key, count) for key, count in entries if rank(key) == tier]
+            if (in_tier := sum(count for _, count in equals)) >= wanted:
+                yield from (self._without(taken | split, init) for split in _splits(equals, wanted))
+                return
+            taken |= equals
+            wanted -= in_tier
+
+    def with_memory_taken(self, wanted: Amounts, mask: Zones, *, init: bool) -> "Stock":
+        counts = Counter(dict(self.counts))
+        for resource, size in wanted.items():
+            left = max(0, size - counts[resource, mask, True])
+            counts[resource, mask, True] += left if init else -size
+            for zone in mask:
+                part = min(left, counts[resource, (zone,), False])
+                counts[resource, (zone,), False] -= part
+                left -= part
+        groups = dict(self.memory_groups) | dict.fromkeys(mask, mask)
+        return Stock(frozenset((+counts).items()), frozenset(groups.items()))
+
+    def _without(self, taken: Mapping[_Key, int], init: bool) -> "Stock":
+        counts = Counter(dict(self.counts))
+        for (resource, zones, again), count in taken.items():
+            counts[resource, zones, again] -= count
+            counts[resource, zones, True] += count if init else 0
+        return replace(self, counts=frozenset((+counts).items()))
+
+
+def _splits(entries: Sequence[tuple[_Key, int]], wanted: int) -> Iterator[dict[_Key, int]]:
+    if not entries:
+        yield {}
+        return
+    (key, count), rest = entries[0], entries[1:]
+    for here in range(max(0, wanted - sum(other for _, other in rest)), min(count, wanted) + 1):
+        yield from ({key: here, **split} for split in _splits(rest, wanted - here))

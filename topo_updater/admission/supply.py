@@ -1,0 +1,83 @@
+"""What kubelet's CPU, device and memory managers have to give."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from topo_updater.topology.devices import holders_by_resource
+from topo_updater.topology.holdings import held_by_live_pods
+from topo_updater.topology.idset import common
+from topo_updater.topology.ledger import Ledger
+from topo_updater.topology.rules import Rules
+from topo_updater.topology.snapshot import KubeletConfig, Snapshot, is_memory
+
+Zones = tuple[int, ...]
+"""Sorted. Empty for a device without topology, and for no preference."""
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One resource, by the zones that its units sit on."""
+
+    size: Mapping[Zones, int]
+    """What kubelet measures the narrowest possible fit by: reserved CPUs and unhealthy devices count."""
+    free: Mapping[Zones, int]
+
+
+@dataclass(frozen=True)
+class Supply:
+    config: KubeletConfig
+    zones: Zones
+    pools: Mapping[str, Pool]
+    """Only what a manager hands out."""
+    memory_groups: Mapping[int, Zones] = field(default_factory=dict)
+    """Per zone that has memory in use, the zones that it was last handed out with. It joins no others."""
+
+
+def possible_supplies(snapshot: Snapshot, ledger: Ledger, wanted: set[str]) -> Iterator[Supply]:
+    """More than one where kubelet knows devices whose zone it does not tell. `ledger` must exclude nothing."""
+    assert snapshot.config and snapshot.allocatable
+    offered, held = snapshot.allocatable, held_by_live_pods(snapshot, Rules())
+    managed = {block.resource for block in offered.memory} | ({"cpu"} if offered.cpus else set())
+    pools = {name: _zone_pool(ledger, name) for name in managed}
+    holders = holders_by_resource(held)
+    for name in wanted & {*offered.devices, *holders, *snapshot.state.registered}:
+        size: Counter[Zones] = Counter()
+        free: Counter[Zones] = Counter()
+        for group in offered.devices.get(name, ()):
+            size[group.zones] += len(group.ids)
+            free[group.zones] += len(group.ids) - len(common(group.ids, holders.get(name, {})))
+        pools[name] = Pool(size, free)
+    zones = tuple(
+        zone.id for zone in ledger.zones if any(amount.capacity for amount in zone.resources.values())
+    )
+    groups = {
+        zone: snapshot.state.memory_groups.get(zone, block.zones)
+        for pod in held
+        for block in pod.memory
+        for zone in block.zones
+    }
+    unhealthy = {
+        name: count
+        for name, pool in pools.items()
+        if name not in managed and any(pool.size)
+        if (count := (snapshot.node_capacity or {}).get(name, 0) - sum(pool.size.values())) > 0
+    }
+    for places in product([(), *((zone,) for zone in zones)], repeat=len(unhealthy)):
+        larger = {
+            name: replace(pools[name], size=Counter(pools[name].size) + Counter({place: count}))
+            for (name, count), place in zip(unhealthy.items(), places, strict=True)
+        }
+        yield Supply(snapshot.config, zones, pools | larger, groups)
+
+
+def _zone_pool(ledger: Ledger, name: str) -> Pool:
+    amounts = {(zone.id,): zone.resources[name] for zone in ledger.zones}
+    return Pool(
+        {
+            zones: amount.allocatable if is_memory(name) else amount.capacity
+            for zones, amount in amounts.items()
+        },
+        {zones: amount.available for zones, amount in amounts.items()},
+    )
