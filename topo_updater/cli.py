@@ -14,6 +14,9 @@ from topo_updater.base.text import quoted, suggestion
 COMMANDS = {
     "run": "the daemon: keep this node's NodeResourceTopology true",
     "dump": "show the node as the daemon sees it",
+    "explain": "say whether kubelet would admit a pod here, in which zone, or what is short",
+    "doctor": "check this node's set-up, and give the fix for each fault",
+    "overlay": "print Karpenter NodeOverlays for extended resources",
 }
 _USAGE = "\n".join(
     [

@@ -36,7 +36,7 @@ class Supply:
 
 
 def possible_supplies(snapshot: Snapshot, ledger: Ledger, wanted: set[str]) -> Iterator[Supply]:
-    """More than one where kubelet knows devices whose zone it does not tell. `ledger` must exclude nothing."""
+    """Several where kubelet knows devices whose zone it does not tell. `ledger` must exclude nothing."""
     assert snapshot.config and snapshot.allocatable
     offered, held = snapshot.allocatable, held_by_live_pods(snapshot, Rules())
     managed = {block.resource for block in offered.memory} | ({"cpu"} if offered.cpus else set())

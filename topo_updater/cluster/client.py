@@ -90,6 +90,15 @@ class Client:
         ends_at = time.monotonic() + DEADLINE
         return _decode(b"".join(self.open(method, path, query, body, content_type).chunks(ends_at)))
 
+    def list_all(self, path: str, query: Mapping[str, str] | None = None) -> Iterator[Json]:
+        """In small pages, so that a large cluster does not cost much memory."""
+        following = ""
+        while True:
+            page = self.call("GET", path, {**(query or {}), "limit": "100", "continue": following})
+            yield from page.get("items") or ()
+            if not (following := page.get("metadata", {}).get("continue")):
+                return
+
     def open(
         self,
         method: str,

@@ -14,9 +14,16 @@ from topo_updater.cluster.watch import Selection, Watch
 
 class NodeWatches:
     def __init__(
-        self, client: Client, node_name: str, on_change: Callable[[], None], on_nrt: Callable[[], None] | None
+        self,
+        client: Client,
+        node_name: str,
+        on_change: Callable[[], None],
+        on_nrt: Callable[[], None] | None,
+        on_node: Callable[[], None] = lambda: None,
     ) -> None:
-        """Without `on_nrt` the published object is not read."""
+        """Without `on_nrt` the published object is not read. `on_change` is spared labels and annotations."""
+        self._on_any_node_change = on_node
+        self._node_facts: object = None
         self._node_name = node_name
         self._on_change = on_change
         self._node_answered_at = 0.0
@@ -34,7 +41,19 @@ class NodeWatches:
         if not self._node_answered_at and (view.items is not None or view.forbidden):
             self._node_answered_at = view.listed_at or view.failed_at
             self.retry_now()
-        self._on_change()
+        node = view.only
+        facts = node and (
+            node.uid,
+            node.capacity,
+            node.allocatable,
+            node.address,
+            node.kubelet_port,
+            view.error,
+        )
+        if not facts or facts != self._node_facts:
+            self._node_facts = facts
+            self._on_change()
+        self._on_any_node_change()
 
     def retry_now(self) -> None:
         """The server is back: no need to sit out a back-off."""

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from topo_updater.base.errors import BadInputError
@@ -63,6 +63,10 @@ class ApiNode:
     is_ready: bool
     claim: str
     """The name of the Karpenter NodeClaim that owns it."""
+    version: str = field(compare=False)
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint.get("key") == key for taint in self.taints)
 
     @classmethod
     def of(cls, node: Json) -> "ApiNode":
@@ -82,6 +86,7 @@ class ApiNode:
             taints=tuple((node.get("spec") or {}).get("taints") or ()),
             is_ready=conditions.get("Ready") == "True",
             claim=next(claims, ""),
+            version=metadata.get("resourceVersion", ""),
         )
 
 

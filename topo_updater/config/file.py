@@ -11,6 +11,8 @@ from topo_updater.base.errors import BadInputError
 from topo_updater.base.model import Model
 from topo_updater.base.text import printable, quoted
 from topo_updater.config.settings import Settings
+from topo_updater.karpenter.overlay import MAX_ENTRIES, OverlayEntry
+from topo_updater.mock.config import Mock
 from topo_updater.topology.rules import Inference, PodPattern, Rules
 from topo_updater.topology.snapshot import Policy, Scope
 
@@ -25,6 +27,8 @@ class Config(Model):
     pod_exclude: tuple[PodPattern, ...] = ()
     kubelet: KubeletOverride = Field(default_factory=KubeletOverride)
     inference: Inference = Field(default_factory=Inference)
+    mock: Mock = Field(default_factory=Mock)
+    overlay: tuple[OverlayEntry, ...] = Field(default=(), max_length=MAX_ENTRIES)
 
 
 def read_config(path: Path | None) -> Config | None:

@@ -130,6 +130,10 @@ class Settings:
         _optional_path, lambda: _host_path("/var/lib/kubelet"), "kubelet's root; else [/host-]var/lib/kubelet"
     )
     podresources_socket: Path | None = _flag(_socket, "", "else pod-resources/kubelet.sock in kubelet's root")
+    device_plugins_dir: Path | None = _flag(_optional_path, "", "else device-plugins in kubelet's root")
+    device_config_file: Path | None = _flag(
+        _optional_path, "", "HAMi's device config, in place of its ConfigMap; switches mock.hami on"
+    )
     max_reply_size: int = _flag(_reply_size, "64Mi", "the largest PodResources reply to accept")
     kubelet_config_uri: str = _flag(
         _config_uri, "", "https:// or file://; else kubelet's /configz, then config.yaml in its root"
@@ -144,6 +148,11 @@ class Settings:
     nvidia_driver_root: Path | None = _flag(_optional_path, "", "a driver installation to load NVML from")
     log_format: str = _flag(one_of("auto", "json", "console"), "auto", "json, or console as on a terminal")
     v: int = _flag(_number(0, 1000), "0", "2 or more logs every scan")
+
+    @property
+    def plugins_dir(self) -> Path:
+        root = self.kubelet_state_dir or Path(_host_path("/var/lib/kubelet"))
+        return self.device_plugins_dir or root / "device-plugins"
 
     @property
     def pod_resources_sockets(self) -> list[Path]:

@@ -5,6 +5,7 @@ import selectors
 import signal
 import socket
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import structlog
@@ -13,12 +14,16 @@ from topo_updater import __version__
 from topo_updater.base.findings import FindingError
 from topo_updater.cluster.client import Client, NoCredentialsError
 from topo_updater.cluster.node_watches import NodeWatches
+from topo_updater.cluster.node_writer import NodeWriter
 from topo_updater.cluster.nrt_writer import NrtWriter
+from topo_updater.config.file import Config
 from topo_updater.config.settings import Settings
 from topo_updater.daemon.board import Board
 from topo_updater.daemon.endpoints import Endpoints, probe_page
+from topo_updater.daemon.events import Events
 from topo_updater.daemon.inputs import ConfigFile, KubeletConfigSource
 from topo_updater.daemon.metrics import Metrics
+from topo_updater.daemon.mock_jobs import MockJobs
 from topo_updater.daemon.observer import Observer
 from topo_updater.daemon.publisher import Publisher
 from topo_updater.daemon.scanner import Scanner
@@ -26,6 +31,7 @@ from topo_updater.daemon.worker import Step, Worker
 from topo_updater.host.file_events import FileEvents
 from topo_updater.host.udev import HotplugEvents
 from topo_updater.kubelet.configuration import file_of
+from topo_updater.mock.config import Mock
 from topo_updater.topology.nrt import Nrt
 
 log = structlog.get_logger()
@@ -41,10 +47,11 @@ class Daemon:
         self._workers: list[Worker] = []
         self._selector = selectors.DefaultSelector()
         self._files: FileEvents | None = None
+        self._mock: MockJobs | None = None
         self._watches = self._publisher = None
-        if client := _client(settings):
+        if client := _client(settings, self._config.value):
             on_nrt = None if settings.no_publish else self._on_nrt
-            self._watches = NodeWatches(client, settings.node_name, self._on_cluster, on_nrt)
+            self._watches = NodeWatches(client, settings.node_name, self._on_cluster, on_nrt, self._wake_mock)
             if on_nrt:
                 follow_up = settings.follow_up_writes
                 self._publisher = Publisher(
@@ -62,12 +69,41 @@ class Daemon:
             board,
             metrics,
             self._offer,
+            self._wake_mock,
         )
         self._scanning = self._worker("scanner", self._scanner.step)
         self._publishing = self._worker(
             "publisher", self._publisher.step if self._publisher else lambda: None
         )
         metrics.is_ready = lambda: not self._why_not_ready()
+        if client and self._watches and not settings.oneshot:
+            board.on_change = self._worker(
+                "sender of Events", Events(NodeWriter(client, settings.node_name), board).step
+            ).wake
+            self._mock = self._mock_jobs(client, self._watches)
+
+    def _mock_jobs(self, client: Client, watches: NodeWatches) -> MockJobs:
+        def watch_folders(folders: Iterable[Path]) -> None:
+            if self._files:
+                self._files.watch(folders, mock.wake, writes=False)
+
+        def object_problem() -> str | None:
+            return self._why_not_ready() if self._publisher else None
+
+        mock = MockJobs(
+            self._settings,
+            self._config,
+            client,
+            watches,
+            self._scanner,
+            self._board,
+            object_problem,
+            watch_folders,
+        )
+        self._workers += mock.workers
+        self._metrics.mock_counts = lambda: mock.advertiser.advertised
+        self._metrics.watched_references = lambda: len(mock.inputs.config_maps)
+        return mock
 
     def run(self) -> int:
         """Until SIGTERM or SIGINT. The object stays: a scheduler ignores one that is created anew."""
@@ -81,6 +117,8 @@ class Daemon:
             return self._once() if self._settings.oneshot else self._loop()
         finally:
             self._observer.nvidia.close()
+            if self._mock:
+                self._mock.close()
 
     def _worker(self, name: str, step: Step) -> Worker:
         self._workers.append(Worker(name, step, self._board))
@@ -110,11 +148,13 @@ class Daemon:
             return
         self._selector.register(files, selectors.EVENT_READ, files.dispatch)
         root = settings.kubelet_state_dir
-        kubelet = [root, root / "device-plugins", root / "pods"] if root else []
+        kubelet = [root, root / "pods"] if root else []
         files.watch(
-            [*kubelet, *(path.parent for path in settings.pod_resources_sockets)], self._on_kubelet_file
+            [*kubelet, settings.plugins_dir, *(path.parent for path in settings.pod_resources_sockets)],
+            self._on_kubelet_file,
         )
         files.watch(_folder_of(settings.config), self._reload)
+        files.watch(_folder_of(settings.device_config_file), self._wake_mock)
         files.watch(_folder_of(file_of(settings.kubelet_config_uri)), self._reading.wake)
         self._board.report("inotify", files.findings)
 
@@ -171,6 +211,11 @@ class Daemon:
     def _on_kubelet_file(self) -> None:
         self._scanner.nudge()
         self._rescan()
+        self._wake_mock()
+
+    def _wake_mock(self) -> None:
+        if self._mock:
+            self._mock.wake()
 
     def _on_kubelet_config(self) -> None:
         self._board.report("kubelet config", self._kubelet_config.findings)
@@ -195,6 +240,7 @@ class Daemon:
         self._board.report("config", self._config.findings)
         if self._config.value is not before:
             self._rescan()
+            self._wake_mock()
 
     def _offer(self, nrt: Nrt) -> None:
         if self._publisher and self._publisher.offer(nrt):
@@ -208,14 +254,14 @@ class Daemon:
     def _why_not_ready(self) -> str | None:
         if self._publisher:
             return self._scanner.problem or self._publisher.problem()
-        return None if self._scanner.snapshot else self._scanner.problem
+        return self._scanner.problem if self._scanner.is_in_doubt else None
 
 
-def _client(settings: Settings) -> Client | None:
+def _client(settings: Settings, config: Config) -> Client | None:
     try:
         return Client(settings.kubeconfig)
     except NoCredentialsError:
-        if settings.no_publish:
+        if settings.no_publish and config.mock == Mock() and not settings.device_config_file:
             return None
         raise
 

@@ -15,7 +15,7 @@ class Board:
         self._lock = threading.Lock()
         self._by_source: dict[str, tuple[Finding, ...]] = {}
         self.findings: tuple[Finding, ...] = ()
-        self.on_new: Callable[[Finding], None] = lambda _finding: None
+        self.on_change: Callable[[], None] = lambda: None
 
     def report(self, source: str, findings: Iterable[Finding] = ()) -> None:
         """Replaces what `source` reported before."""
@@ -27,6 +27,7 @@ class Board:
             for key, finding in now.items():
                 if key not in before:
                     log.warning(finding.message, finding=str(finding.kind), fix=finding.fix)
-                    self.on_new(finding)
             for kind, subject in before - now.keys():
                 log.info("resolved", finding=str(kind), subject=subject)
+        if before != now.keys():
+            self.on_change()

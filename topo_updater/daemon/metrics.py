@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -24,6 +24,8 @@ class Metrics(Collector):
         self._ledger: Ledger | None = None
         self._scanned_at = time.monotonic()
         self.is_ready: Callable[[], bool] = lambda: False
+        self.mock_counts: Callable[[], Mapping[tuple[str, str], int]] = dict
+        self.watched_references: Callable[[], int] = int
         self._registry = registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)
@@ -72,6 +74,15 @@ class Metrics(Collector):
             if counts[kind]:  # zeros would add 100,000 series to a fleet of 5,000 nodes
                 findings.add_metric([kind], counts[kind])
         yield findings
+        mock = GaugeMetricFamily(
+            "topo_updater_mock_count", "What is advertised.", labels=["resource", "transport"]
+        )
+        for labels, count in sorted(self.mock_counts().items()):
+            mock.add_metric(labels, count)
+        yield mock
+        yield GaugeMetricFamily(
+            "topo_updater_watched_references", "ConfigMaps watched.", self.watched_references()
+        )
         for field in ("capacity", "allocatable", "available"):
             text = f"A resource's {field} amount in a zone."
             family = GaugeMetricFamily(f"topo_updater_zone_{field}", text, labels=["zone", "resource"])

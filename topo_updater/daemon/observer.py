@@ -39,7 +39,7 @@ class Observer:
         self._on_new_kubelet = on_new_kubelet
         self.sysfs, self._procfs = Tree(settings.sysfs_root), Tree(settings.procfs_root)
         self._kubelet = PodResources(settings.pod_resources_sockets, settings.max_reply_size)
-        self._files = StateFiles(settings.kubelet_state_dir)
+        self._files = StateFiles(settings.kubelet_state_dir, settings.plugins_dir)
         self.nvidia = NvidiaInventory(settings.procfs_root, settings.nvidia_driver_root, on_gpus)
         self._locator = Locator(self.sysfs, self.nvidia, every_device=every_device)
         self._restart, self._admission = RestartGuard(), AdmissionGuard()
@@ -73,7 +73,7 @@ class Observer:
     ) -> Snapshot:
         """Raises FindingError or UnsettledError. The order of the reads matters: see the guards."""
         snapshot = self.hardware(config)
-        pod_directories = self._files.names_in("pods")
+        pod_directories = self._files.pod_directories()
         instance, listed = self._kubelet.list_pods()
         if self._instance not in (None, instance):
             self._on_new_kubelet()
@@ -83,7 +83,7 @@ class Observer:
         self._admission.check(snapshot, self._previous, None if api_pods is None else pod_directories)
 
         state, unreadable = self._files.read()
-        signs = (instance, state.registered, self._plugin_sockets(), snapshot.node_allocatable)
+        signs = (instance, state.registered, self._files.plugin_sockets(), snapshot.node_allocatable)
         offered = self._allocatable(instance, signs)
         if not instance.is_current():
             raise UnsettledError
@@ -107,10 +107,6 @@ class Observer:
         return tuple(
             replace(pod, uid=its.uid, finished=its.finished, requests=its.requests) for pod, its in known
         )
-
-    def _plugin_sockets(self) -> dict[str, int]:
-        entries = self._files.names_in("device-plugins") or {}
-        return {name: inode for name, inode in entries.items() if name[0] != "." and name not in DEVICE_STATE}
 
     def _allocatable(self, instance: Instance, signs: object) -> Resources:
         """A large reply is fetched again only when one of the `signs` of a change in devices shows."""

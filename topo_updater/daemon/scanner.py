@@ -39,6 +39,7 @@ class Scanner:
     board: Board
     metrics: Metrics
     publish: Callable[[Nrt], None]
+    on_snapshot: Callable[[], None]
 
     def __post_init__(self) -> None:
         self._pace = TokenBucket(per_second=25, burst=5)  # all clients share kubelet's 100 calls a second
@@ -47,8 +48,9 @@ class Scanner:
         self._forget = False
         self._zone_bound: Collection[str] | None = None
         self._unknown_since: dict[str, float] = {}
-        self.snapshot: Snapshot | None = None
-        """The last one; None while kubelet's answer is in doubt."""
+        self.last_good: tuple[Snapshot | None, float] = (None, 0)
+        """With the time at which its scan began."""
+        self.is_in_doubt = True
         self.problem: str | None = "the first scan has not finished"
 
     def nudge(self) -> None:
@@ -66,7 +68,7 @@ class Scanner:
         except UnsettledError:
             return _UNSETTLED_PAUSE
         except FindingError as error:
-            self.snapshot, self.problem = None, error.finding.message
+            self.is_in_doubt, self.problem = True, error.finding.message
             self.board.report("scan", [error.finding])
             self.metrics.scan_failed()
             if error.finding.kind is Kind.KUBELET_REPLY_TOO_LARGE:  # each try costs kubelet seconds
@@ -97,7 +99,7 @@ class Scanner:
         snapshot = self.observer.observe(kubelet_config, rules.inference, self._bound_resources())
         ledger = account(snapshot, rules)
         nrt = build_nrt(snapshot, ledger, rules)
-        self.snapshot = snapshot
+        self.last_good, self.is_in_doubt = (snapshot, began), False
         self.board.report("ledger", ledger.findings)
         self.metrics.scanned(ledger, time.monotonic() - began)
         log.debug("scanned", pods=len(snapshot.pods), seconds=round(time.monotonic() - began, 4))
@@ -109,6 +111,7 @@ class Scanner:
             self._zone_bound = zone_resource_names(nrt)
             self.publish(nrt)
             self.problem = None
+        self.on_snapshot()
         self._check_pod_watch(snapshot)
 
     def _bound_resources(self) -> Collection[str]:

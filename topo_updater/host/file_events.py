@@ -11,9 +11,7 @@ from inotify_simple import INotify, flags
 from topo_updater.base.findings import Finding, FindingError, Kind
 from topo_updater.base.text import printable
 
-_MASK = (
-    flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flags.CLOSE_WRITE | flags.MOVE_SELF
-) | flags.ONLYDIR
+_NAMES = flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flags.MOVE_SELF
 _KUBELET_TEMPORARY = re.compile(r"\.[0-9]+")
 _FIX = "The timer covers for it. Check the directory's permissions and the fs.inotify limits"
 
@@ -30,18 +28,20 @@ class FileEvents:
             ) from None
         self._lock = threading.Lock()
         self._wanted: dict[Callback, tuple[Path, ...]] = {}
+        self._masks: dict[Callback, int] = {}
         self._watches: dict[int, set[tuple[str | None, Callback]]] = {}
         self.findings: tuple[Finding, ...] = ()
 
     def fileno(self) -> int:
         return int(self._inotify.fileno())
 
-    def watch(self, directories: Iterable[Path], callback: Callback) -> None:
-        """Replaces the directories that `callback` had."""
+    def watch(self, directories: Iterable[Path], callback: Callback, *, writes: bool = True) -> None:
+        """Replaces the directories that `callback` had. In /dev, `writes` would be every use of /dev/null."""
         wanted = tuple(directory.absolute() for directory in directories)
         if self._wanted.get(callback) != wanted:
             with self._lock:
                 self._wanted[callback] = wanted
+                self._masks[callback] = _NAMES | (flags.CLOSE_WRITE if writes else 0)
             self.renew()
 
     def dispatch(self) -> None:
@@ -69,7 +69,7 @@ class FileEvents:
             for callback, directories in self._wanted.items():
                 for directory in directories:
                     try:
-                        descriptor, awaited = self._add(directory)
+                        descriptor, awaited = self._add(directory, self._masks[callback])
                         watches.setdefault(descriptor, set()).add((awaited, callback))
                     except OSError as error:
                         message = f"cannot watch {printable(directory)}: {error.strerror}"
@@ -81,11 +81,11 @@ class FileEvents:
                     self._inotify.rm_watch(descriptor)
             self._watches, self.findings = watches, tuple(findings)
 
-    def _add(self, directory: Path) -> tuple[int, str | None]:
+    def _add(self, directory: Path, mask: int) -> tuple[int, str | None]:
         path, awaited = directory, None
         while True:
             try:
-                descriptor = self._inotify.add_watch(path, _MASK)
+                descriptor = self._inotify.add_watch(path, mask | flags.ONLYDIR | flags.MASK_ADD)
             except (FileNotFoundError, NotADirectoryError):
                 path, awaited = path.parent, path.name
                 continue

@@ -15,7 +15,7 @@ from topo_updater.topology.snapshot import KubeletState, MemoryBlock
 
 CPU_STATE = "cpu_manager_state"
 MEMORY_STATE = "memory_manager_state"
-DEVICE_STATE = "device-plugins/kubelet_internal_checkpoint"
+DEVICE_STATE = "kubelet_internal_checkpoint"
 _MAX_BYTES = 64 << 20
 
 _T = TypeVar("_T")
@@ -23,8 +23,9 @@ _Fields = dict[str, Any]
 
 
 class StateFiles:
-    def __init__(self, directory: Path | None) -> None:
+    def __init__(self, directory: Path | None, plugins_dir: Path) -> None:
         self._directory = directory
+        self._plugins_dir = plugins_dir
         self._parsed: dict[str, tuple[int, _Fields]] = {}
 
     def read(self) -> tuple[KubeletState, dict[str, Finding]]:
@@ -40,18 +41,17 @@ class StateFiles:
                 findings[name] = self._unreadable(name, f"unknown shape ({printable(repr(error), 100)})")
         return KubeletState(**fields), findings
 
-    def names_in(self, folder: str) -> dict[str, int] | None:
-        """Inodes by name, or None where the folder cannot be read."""
-        try:
-            with os.scandir(self._path(folder)) as entries:
-                return {entry.name: entry.inode() for entry in entries}
-        except OSError:
-            return None
+    def pod_directories(self) -> dict[str, int] | None:
+        return _inodes_in(self._directory / "pods") if self._directory else None
+
+    def plugin_sockets(self) -> dict[str, int]:
+        entries = _inodes_in(self._plugins_dir) or {}
+        return {name: inode for name, inode in entries.items() if name[0] != "." and name != DEVICE_STATE}
 
     def _path(self, name: str) -> Path:
         if self._directory is None:
             raise OSError("--kubelet-state-dir is empty")
-        return self._directory / name
+        return (self._plugins_dir if name == DEVICE_STATE else self._directory) / name
 
     def _read(self, name: str, parse: Callable[[Any], _Fields]) -> _Fields:
         path = self._path(name)
@@ -70,6 +70,14 @@ class StateFiles:
             f"cannot read kubelet's {name}: {cause}; what only an init container holds is counted as free",
             "Mount kubelet's root directory at --kubelet-state-dir",
         )
+
+
+def _inodes_in(folder: Path) -> dict[str, int] | None:
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name: entry.inode() for entry in entries}
+    except OSError:
+        return None
 
 
 def _typed(value: object, kind: type[_T]) -> _T:

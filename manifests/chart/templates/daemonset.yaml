@@ -1,4 +1,9 @@
 {{- $flags := dict "config" "/etc/topo-updater/config.yaml" "port" .Values.port }}
+{{- /* kubelet keeps its device-plugins directory in one place, wherever its root is. */}}
+{{- $plugins := or .Values.mock.enabled (ne (clean .Values.kubelet.directory) "/var/lib/kubelet") }}
+{{- if $plugins }}
+{{- $_ := set $flags "device-plugins-dir" "/host-device-plugins" }}
+{{- end }}
 {{- with .Values.kubelet.configFile }}
 {{- $_ := set $flags "kubelet-config-uri" (printf "file:///host-kubelet-config/%s" (base .)) }}
 {{- end }}
@@ -88,8 +93,10 @@ spec:
             {{- if .Values.kubelet.configFile }}
             - {name: kubelet-config, mountPath: /host-kubelet-config, readOnly: true}
             {{- end }}
+            {{- if $plugins }}
+            - {name: device-plugins, mountPath: /host-device-plugins, readOnly: {{ not .Values.mock.enabled }}}
+            {{- end }}
             {{- if .Values.mock.enabled }}
-            - {name: device-plugins, mountPath: /host-var/lib/kubelet/device-plugins}
             - {name: dev, mountPath: /host-dev, readOnly: true}
             {{- end }}
       volumes:
@@ -99,8 +106,9 @@ spec:
         {{- with .Values.kubelet.configFile }}
         - {name: kubelet-config, hostPath: {path: {{ dir . | quote }}, type: Directory}}
         {{- end }}
-        {{- if .Values.mock.enabled }}
-        # kubelet keeps this one here wherever its root directory is.
+        {{- if $plugins }}
         - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
+        {{- end }}
+        {{- if .Values.mock.enabled }}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         {{- end }}

@@ -18,6 +18,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if .Values.mock.enabled }}
   - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
+  # `doctor` reads these two.
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get]}
   {{- end }}
 ---

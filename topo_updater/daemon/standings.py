@@ -1,0 +1,80 @@
+"""Where each mock resource stands with the Node, kubelet, the pods and other plugins."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from topo_updater.base.text import printable, some
+from topo_updater.cluster.objects import ApiNode, ApiPod
+from topo_updater.kubelet.plugin_sockets import is_sibling, other_live_socket
+from topo_updater.mock.listing import is_mock_id
+from topo_updater.mock.plan import Standing
+from topo_updater.mock.record import Entry
+from topo_updater.topology.holdings import held_by_live_pods
+from topo_updater.topology.rules import Rules
+from topo_updater.topology.snapshot import DeviceGroup, Snapshot
+
+SIBLING = "another topo-updater on this node serves it"
+
+
+class Standings:
+    def __init__(self, plugins_dir: Path) -> None:
+        self._plugins_dir = plugins_dir
+        self._snapshot: Snapshot | None = None
+        self._held: dict[str, set[str]] = {}
+        self._ever_held: dict[str, set[str]] = {}
+        self._strangers: dict[str, tuple[tuple[DeviceGroup, ...], list[str]]] = {}
+        self._familiar: set[str] = set()
+
+    def of(
+        self,
+        name: str,
+        snapshot: Snapshot,
+        node: ApiNode,
+        pods: Iterable[ApiPod] | None,
+        entry: Entry | None,
+        own_socket: Path | None,
+    ) -> Standing:
+        if snapshot is not self._snapshot:
+            self._snapshot, self._held = snapshot, _held_ids(snapshot)
+        held = self._held.get(name, set())
+        offered = snapshot.allocatable.devices.get(name, ()) if snapshot.allocatable else ()
+        return Standing(
+            entry,
+            node.capacity.get(name),
+            known_to_kubelet=name in snapshot.state.registered or bool(offered),
+            held_ids=held,
+            in_use=None
+            if pods is None
+            else sum(pod.requests.get(name, 0) for pod in pods if not pod.finished),
+            rival=self._rival(name, offered, held, own_socket),
+        )
+
+    def _rival(self, name: str, offered: tuple[DeviceGroup, ...], held: set[str], own: Path | None) -> str:
+        socket = other_live_socket(self._plugins_dir, name, own)
+        if socket or own:  # once it has gone, kubelet's offer of its IDs is only an echo
+            self._familiar.add(name)
+        if socket:
+            return (
+                SIBLING if is_sibling(socket) else f"HAMi's mock plugin serves it at {printable(socket.name)}"
+            )
+        if name not in self._strangers or self._strangers[name][0] != offered:
+            self._strangers[name] = (
+                offered,
+                [one for group in offered for one in group.ids if not is_mock_id(one)],
+            )
+        strangers = set(self._strangers[name][1])
+        # An earlier plugin's IDs stay in our own list while pods hold them, and a moment longer.
+        self._ever_held[name] = (
+            strangers & (held | self._ever_held.get(name, set())) if name in self._familiar else set()
+        )
+        if strangers - self._ever_held[name] or (offered and name not in self._familiar):
+            return f"another device plugin serves it, with IDs such as {some(list(strangers or offered[0].ids)[:1])}"
+        return ""
+
+
+def _held_ids(snapshot: Snapshot) -> dict[str, set[str]]:
+    held: dict[str, set[str]] = {}
+    for pod in held_by_live_pods(snapshot, Rules()):
+        for resource, ids in pod.devices.items():
+            held.setdefault(resource, set()).update(ids)
+    return held

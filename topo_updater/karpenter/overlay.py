@@ -1,0 +1,134 @@
+"""NodeOverlays that cannot conflict: Karpenter drops one that shares a weight, a type and a resource."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import Field
+from xxhash import xxh32_hexdigest
+
+from topo_updater.base.model import Model
+from topo_updater.base.names import LabelValue, ResourceName, is_extended_resource
+from topo_updater.base.text import printable, some
+from topo_updater.karpenter.initialization import INITIALIZED_LABEL
+from topo_updater.mock.config import Count, Mock
+
+POOL_LABEL = "karpenter.sh/nodepool"
+TYPE_LABEL = "node.kubernetes.io/instance-type"
+MAX_ENTRIES = 900
+_LIVE_WEIGHT = 1000  # above every overlay from the config: a measured value beats a declared one
+_FORBIDDEN = {
+    "aws.amazon.com/neuron",
+    "aws.amazon.com/neuroncore",
+    "habana.ai/gaudi",
+    "vpc.amazonaws.com/efa",
+    "vpc.amazonaws.com/pod-eni",
+}
+_REFUSED_KEY = re.compile(r"kubernetes\.io/hostname|(.*\.)?karpenter\.sh/(?!(nodepool|capacity-type)$).*")
+
+Requirements = Mapping[str, Sequence[str]]
+
+
+class OverlayEntry(Model):
+    node_pool: LabelValue = ""
+    instance_types: tuple[LabelValue, ...] = ()
+    capacity: Mapping[ResourceName, Count] = Field(default_factory=dict)
+
+
+@dataclass
+class Overlays:
+    objects: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, source: str, requirements: Requirements, capacity: Mapping[str, int], weight: int) -> None:
+        for name in sorted(_FORBIDDEN & capacity.keys()):
+            self.warnings.append(f"{name} is left out: Karpenter on AWS voids an overlay that names it")
+        amounts = {name: str(n) for name, n in sorted(capacity.items()) if n and name not in _FORBIDDEN}
+        if not amounts:
+            return
+        terms = [
+            {"key": k, "operator": "In", "values": sorted(set(v))} for k, v in sorted(requirements.items())
+        ]
+        words = "-".join(["topo-updater", source, *(term["values"][0] for term in terms)])
+        name = f"{re.sub('[^a-z0-9]+', '-', words.lower())[:54].rstrip('-')}-{xxh32_hexdigest(repr(terms).encode())}"
+        same = next((one for one in self.objects if one["metadata"]["name"] == name), None)
+        if same and same is self.objects[-1]:
+            same["spec"]["capacity"] = dict(sorted((same["spec"]["capacity"] | amounts).items()))
+            return
+        self.objects.append(
+            {
+                "apiVersion": "karpenter.sh/v1alpha1",
+                "kind": "NodeOverlay",
+                "metadata": {
+                    "name": f"{name}-{weight}" if same else name,
+                    "labels": {
+                        "app.kubernetes.io/managed-by": "topo-updater",
+                        "topo-updater.io/source": source,
+                    },
+                },
+                "spec": {"weight": weight, "requirements": terms, "capacity": amounts},
+            }
+        )
+
+
+def from_nodes(nodes: Iterable[tuple[Mapping[str, str], Mapping[str, int]]]) -> Overlays:
+    """From each node's labels and allocatable. One overlay per pool and instance type, so none overlap."""
+    overlays, skipped = Overlays(), 0
+    seen: dict[tuple[str, str], dict[str, set[int]]] = {}
+    for labels, allocatable in nodes:
+        if labels.get(INITIALIZED_LABEL) != "true" or not (labels.get(POOL_LABEL) and labels.get(TYPE_LABEL)):
+            skipped += POOL_LABEL in labels
+            continue
+        amounts = seen.setdefault((labels[POOL_LABEL], labels[TYPE_LABEL]), {})
+        for name, amount in allocatable.items():
+            if amount and is_extended_resource(name):
+                amounts.setdefault(name, set()).add(amount)
+    if skipped:
+        overlays.warnings.append(
+            f"{skipped} nodes that are not initialized, or have no instance type, are left out"
+        )
+    for (pool, kind), amounts in sorted(seen.items()):
+        overlays.warnings += [
+            f"{printable(kind)} nodes of {printable(pool)} have {min(values)} to {max(values)} of {name}; "
+            "the smallest is used"
+            for name, values in sorted(amounts.items())
+            if len(values) > 1
+        ]
+        capacity = {name: min(values) for name, values in amounts.items()}
+        overlays.add("live", {POOL_LABEL: [pool], TYPE_LABEL: [kind]}, capacity, _LIVE_WEIGHT)
+    return overlays
+
+
+def from_config(entries: Sequence[OverlayEntry], mock: Mock) -> Overlays:
+    """Each overlay has a weight of its own. The narrower entry wins, and then the earlier one."""
+    overlays = Overlays()
+
+    def add(requirements: Requirements, capacity: Mapping[str, int]) -> None:
+        overlays.add("config", requirements, capacity, len(overlays.objects) + 1)
+
+    for resource in reversed(mock.resources):
+        if refused := [key for key in resource.node_selector if _REFUSED_KEY.fullmatch(key)]:
+            overlays.warnings.append(
+                f"{resource.name} is left out: an overlay cannot select by {some(refused)}"
+            )
+        elif resource.fixed_count:
+            add(
+                {key: [value] for key, value in resource.node_selector.items()},
+                {resource.name: resource.fixed_count},
+            )
+        elif resource.count_from and not any(resource.name in entry.capacity for entry in entries):
+            overlays.warnings.append(f"{resource.name} has no fixed count; give one under overlay")
+    selective = {resource.name for resource in mock.resources if resource.node_selector}
+    everywhere = {one.name: one.fixed_count or 0 for one in mock.resources if one.name not in selective}
+    for entry in sorted(
+        reversed(entries), key=lambda entry: (bool(entry.instance_types), bool(entry.node_pool))
+    ):
+        requirements = {
+            POOL_LABEL: [entry.node_pool] if entry.node_pool else (),
+            TYPE_LABEL: entry.instance_types,
+        }
+        declared = {name for other in entries for name in other.capacity}
+        fixed = {name: count for name, count in everywhere.items() if name not in declared}
+        add({key: values for key, values in requirements.items() if values}, {**fixed, **entry.capacity})
+    return overlays

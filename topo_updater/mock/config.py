@@ -1,0 +1,167 @@
+"""The `mock:` section of the config file."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.model import Model
+from topo_updater.base.names import LabelKey, LabelValue, ObjectName, ResourceName
+from topo_updater.base.quantity import parse_quantity
+from topo_updater.base.text import quoted
+from topo_updater.topology.rules import ZoneId
+
+MAX_COUNT = 1_000_000_000
+MAX_RESOURCES = 64
+_OTHERS_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/")
+
+Transport = Literal["device-plugin", "node-status"]
+TransportChoice = Literal["auto", Transport]
+
+
+def parse_count(text: object) -> int:
+    try:
+        count = parse_quantity(text)
+    except BadInputError:
+        count = None
+    if count is None or count.denominator != 1 or not 0 <= count <= MAX_COUNT:
+        raise BadInputError(f"{quoted(text)} is not a whole number from 0 to the limit of {MAX_COUNT}")
+    return int(count)
+
+
+Count = Annotated[int, BeforeValidator(parse_count)]
+
+
+def _absolute(path: str) -> str:
+    if not (path.startswith("/") and path.isprintable() and len(path) < 256) or ".." in path.split("/"):
+        raise BadInputError(f"{quoted(path)} must be an absolute path without ..")
+    return path
+
+
+class HostDevice(Model):
+    path: Annotated[str, AfterValidator(_absolute)]
+    container_path: Annotated[str, AfterValidator(_absolute)] | None = None
+    permissions: str = "rw"
+    optional: bool = False
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if not re.fullmatch(r"/dev/[^/].*", self.path) or "**" in self.path:
+            raise BadInputError(f"path: {quoted(self.path)} must name a device below /dev, without **")
+        if not re.fullmatch(r"[rwm]{1,3}", self.permissions):
+            raise BadInputError(f"permissions: {quoted(self.permissions)} must be made of r, w and m")
+        if re.search(r"[*?[]", self.path) and self.container_path and not self.container_path.endswith("/"):
+            raise BadInputError("containerPath: a glob may match several devices; end it with / for a folder")
+        return self
+
+
+class ConfigMapKey(Model):
+    namespace: ObjectName
+    name: ObjectName
+    key: str
+
+    @property
+    def reference(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class CountFrom(Model):
+    node_label: LabelKey | None = None
+    node_annotation: LabelKey | None = None
+    config_map_key: ConfigMapKey | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise BadInputError("give exactly one of nodeLabel, nodeAnnotation and configMapKey")
+        return self
+
+
+class Selected(Model):
+    name: ResourceName
+    node_selector: Mapping[LabelKey, LabelValue] = Field(default_factory=dict)
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return self.node_selector.items() <= labels.items()
+
+
+class Resource(Selected):
+    count: Count | None = None
+    zones: Mapping[ZoneId, Count] = Field(default_factory=dict)
+    count_from: CountFrom | None = None
+    devices: tuple[HostDevice, ...] = ()
+    transport: TransportChoice = "auto"
+
+    @property
+    def fixed_count(self) -> int | None:
+        return sum(self.zones.values()) if self.zones else self.count
+
+    @property
+    def only_sets_transport(self) -> bool:
+        """For a resource whose count is HAMi's."""
+        return self.fixed_count is None and not self.count_from
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        sources = (self.count is not None) + bool(self.zones) + bool(self.count_from)
+        if sources > 1 or (not sources and (self.devices or "transport" not in self.model_fields_set)):
+            raise BadInputError("give exactly one of count, zones and countFrom")
+        if self.transport == "node-status" and (self.devices or self.zones):
+            raise BadInputError("transport: node-status cannot carry devices or zones; use auto")
+        parse_count(self.fixed_count or 0)
+        return self
+
+
+def _reference(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}/[a-z0-9][a-z0-9.-]{0,252}", text):
+        raise BadInputError(f"{quoted(text)} must be namespace/name")
+    return text
+
+
+class Hami(Model):
+    config_map: Annotated[str, AfterValidator(_reference)] = "kube-system/hami-scheduler-device"
+    healthy_only: bool = False
+    transport: TransportChoice = "auto"
+
+
+class StartupTaint(Model):
+    key: LabelKey
+    also_expect: tuple[Selected, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_ours(self) -> Self:
+        if self.key.startswith(_OTHERS_TAINTS):
+            raise BadInputError(f"{self.key} is another controller's to remove; choose a key of your own")
+        return self
+
+
+def _key_alone(taint: Any) -> Any:
+    return {"key": taint} if isinstance(taint, str) else taint
+
+
+class Mock(Model):
+    hami: Hami | None = None
+    startup_taint: Annotated[StartupTaint, BeforeValidator(_key_alone)] | None = None
+    resources: tuple[Resource, ...] = ()
+
+    def resources_on(self, labels: Mapping[str, str]) -> dict[str, Resource]:
+        """Of several entries with one name, the first that selects the node."""
+        return {one.name: one for one in reversed(self.resources) if one.selects(labels)}
+
+    @model_validator(mode="after")
+    def _entries_are_distinct(self) -> Self:
+        if len(self.resources) > MAX_RESOURCES:
+            raise BadInputError(f"resources: more than the limit of {MAX_RESOURCES}; use fewer")
+        for at, one in enumerate(self.resources):
+            if one.only_sets_transport and not self.hami:
+                raise BadInputError(f"resources[{at}]: give one of count, zones and countFrom, or add hami")
+            if any(
+                other.name == one.name and other.selects(one.node_selector) for other in self.resources[:at]
+            ):
+                raise BadInputError(
+                    f"resources[{at}]: an earlier entry for {one.name} selects all its nodes; "
+                    "remove one, or put the narrower nodeSelector first"
+                )
+        return self

@@ -1,0 +1,165 @@
+"""From the config, the Node and the referenced objects to what each resource should be."""
+
+from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.findings import Finding, Kind
+from topo_updater.base.gostyle import parse_bool
+from topo_updater.base.text import printable, quoted, some
+from topo_updater.mock.cards import parse_cards
+from topo_updater.mock.config import CountFrom, Hami, HostDevice, Mock, Resource, TransportChoice, parse_count
+from topo_updater.mock.vendors import SOFT_MODE_ANNOTATION, Vendor, memory
+
+KEEPS_LAST = "The last good value stays until it is corrected"
+
+
+@dataclass(frozen=True)
+class Grant:
+    """A host device that each container gets."""
+
+    host_path: str
+    container_path: str
+    permissions: str
+
+
+@dataclass(frozen=True)
+class Wish:
+    count: int | None
+    """0 to advertise nothing. None while the input is bad or away, to keep the last good value."""
+    why: str = ""
+    """Why there is no count."""
+    transport: TransportChoice = "auto"
+    zones: Mapping[int, int] = field(default_factory=dict)
+    grants: tuple[Grant, ...] = ()
+    needs_plugin: bool = False
+    healthy: bool = True
+    expected: bool = True
+    """Whether a startup taint waits for it."""
+    from_hami: bool = False
+    gate_closed: bool = False
+    memory_factor: int = 0
+    """For HAMi's memory: the factor that the count was divided by."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    capacity: Mapping[str, int]
+    config_maps: Mapping[str, Mapping[str, str] | None] = field(default_factory=dict)
+    """By `namespace/name`. None for one that does not exist; no entry for one that could not be read."""
+    vendors: Sequence[Vendor] | None = ()
+    """None while HAMi's device config cannot be read."""
+    host_devices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The paths that each configured one matches."""
+    zones: Set[int] = frozenset()
+
+
+def wishes_of(config: Mock, inputs: Inputs) -> tuple[dict[str, Wish], list[Finding]]:
+    wishes: dict[str, Wish] = {}
+    findings: list[Finding] = []
+    for vendor in inputs.vendors or ():
+        if config.hami and vendor.annotation in inputs.annotations:
+            wishes |= _shares(vendor, config.hami, inputs, findings)
+    for name, resource in config.resources_on(inputs.labels).items():
+        if not resource.only_sets_transport:
+            wishes[name] = _with_devices(_counted(resource, inputs, findings), resource, inputs, findings)
+        elif name in wishes:
+            wishes[name] = replace(wishes[name], transport=resource.transport)
+    return wishes, findings
+
+
+def bad_input(where: str, error: object, fix: str = KEEPS_LAST) -> Finding:
+    message = f"{where}: {error}"
+    return Finding(Kind.MOCK_INPUT_INVALID, message, message, fix)
+
+
+def _shares(vendor: Vendor, hami: Hami, inputs: Inputs, findings: list[Finding]) -> dict[str, Wish]:
+    soft_mode = vendor.soft_mode
+    with suppress(BadInputError):
+        soft_mode = parse_bool(inputs.annotations.get(SOFT_MODE_ANNOTATION, ""))
+    shares = [share for share in vendor.shares if soft_mode or not share.soft_mode_only]
+    unknown = Wish(None, transport=hami.transport, from_hami=True)
+    try:
+        cards = parse_cards(inputs.annotations[vendor.annotation])
+        counted = [card for card in cards if card.healthy or not (hami.healthy_only or vendor.healthy_only)]
+        counts = {share: parse_count(share.formula(counted, vendor.factor)) for share in shares}
+    except BadInputError as error:
+        findings.append(bad_input(f"the Node's annotation {vendor.annotation}", error))
+        return {share.name: replace(unknown, why=findings[-1].message) for share in shares}
+    if cards and not inputs.capacity.get(vendor.gate):
+        why = f"the Node has no {vendor.gate}, which HAMi's own device plugin must advertise first"
+        return {share.name: replace(unknown, why=why, gate_closed=True) for share in shares}
+    return {
+        share.name: replace(
+            unknown,
+            count=count,
+            why="" if count else f"the cards in {vendor.annotation} add up to 0",
+            expected=bool(count),
+            memory_factor=vendor.factor if share.formula is memory else 0,
+        )
+        for share, count in counts.items()
+    }
+
+
+def _counted(resource: Resource, inputs: Inputs, findings: list[Finding]) -> Wish:
+    if resource.count_from:
+        return _looked_up(resource.count_from, inputs, findings)
+    zones = {zone: count for zone, count in resource.zones.items() if zone in inputs.zones}
+    why = "its count is 0"
+    if lacking := resource.zones.keys() - zones.keys():
+        why = f"this machine has no NUMA node {some(map(str, lacking))}"
+        fix = "Those devices are left out. Correct the zones, or add a nodeSelector"
+        findings.append(bad_input(f"zones of {resource.name}", why, fix))
+    count = sum(zones.values()) if resource.zones else resource.count
+    return Wish(count, "" if count else why, zones=zones, expected=bool(resource.fixed_count))
+
+
+def _looked_up(source: CountFrom, inputs: Inputs, findings: list[Finding]) -> Wish:
+    if entry := source.config_map_key:
+        where = f"the key {quoted(entry.key)} of the ConfigMap {entry.reference}"
+        if entry.reference not in inputs.config_maps:
+            return Wish(None, f"{where} has not been read")
+        text = (inputs.config_maps[entry.reference] or {}).get(entry.key)
+        if text is None:
+            findings.append(bad_input(where, "does not exist", "Create it. Any last good value stays"))
+            return Wish(None, findings[-1].message)
+    elif source.node_label:
+        where, text = f"the Node's label {source.node_label}", inputs.labels.get(source.node_label)
+    else:
+        where = f"the Node's annotation {source.node_annotation}"
+        text = inputs.annotations.get(str(source.node_annotation))
+    if text is None:
+        return Wish(0, f"{where} is not set")
+    try:
+        count = parse_count(text)
+    except BadInputError as error:
+        findings.append(bad_input(where, error))
+        return Wish(None, findings[-1].message)
+    return Wish(count, "" if count else f"{where} is 0", expected=bool(count))
+
+
+def _with_devices(wish: Wish, resource: Resource, inputs: Inputs, findings: list[Finding]) -> Wish:
+    found = [(device, inputs.host_devices.get(device.path, ())) for device in resource.devices]
+    missing = [device.path for device, paths in found if not paths and not device.optional]
+    if missing and wish.count != 0:
+        wish = replace(wish, healthy=False, why=f"the host has no {some(missing)}")
+        fix = "Load its driver, mark it optional, or check that the host's /dev is at --dev-root"
+        findings.append(Finding(Kind.MOCK_DEVICE_MISSING, resource.name, f"{resource.name}: {wish.why}", fix))
+    return replace(
+        wish,
+        transport=resource.transport,
+        needs_plugin=bool(resource.devices or resource.zones),
+        grants=tuple(
+            _grant(device, path) for device, paths in found for path in paths if path == printable(path)
+        ),
+    )
+
+
+def _grant(device: HostDevice, path: str) -> Grant:
+    inside = device.container_path or path
+    return Grant(
+        path, inside + path.rpartition("/")[2] if inside.endswith("/") else inside, device.permissions
+    )
