@@ -1,3 +1,4 @@
+# Python 3.13 refuses API server certificates without an Authority Key Identifier, which old clusters have.
 ARG BASE=python:3.12-slim-bookworm
 
 # This stage runs on the builder's own architecture and installs wheels for the target's. The last stage
@@ -10,17 +11,15 @@ RUN set -eu; \
     case "${TARGETARCH:-$(uname -m)}" in arm64 | aarch64) machine=aarch64 ;; *) machine=x86_64 ;; esac; \
     python -m pip wheel --no-cache-dir --no-deps --wheel-dir /wheel /source; \
     python -m pip install --no-cache-dir --no-compile --target /app --only-binary :all: \
-      --platform "manylinux_2_28_$machine" --platform "manylinux2014_$machine" /wheel/*.whl; \
-    python -m compileall -q -x '/kubernetes/(aio|client/api|client/models)/[^_]' /app; \
-    python -m compileall -q /app/kubernetes/client/models/v1_status*.py
-
-# The base ships its standard library without bytecode, and a read-only root cannot keep any.
-FROM build AS bytecode
-RUN set -eu; \
-    PYTHONPYCACHEPREFIX=/bytecode PYTHONPATH=/app python -c 'print()'
+      --platform "manylinux_2_28_$machine" --platform "manylinux2014_$machine" /wheel/*.whl
+# The base has no bytecode for its standard library, and a read-only root cannot keep any.
+RUN PYTHONPYCACHEPREFIX=/bytecode python -m compileall -q -f --invalidation-mode checked-hash \
+      -x '/(tests?|idlelib|lib2to3|tkinter|turtledemo|pydoc_data|site-packages|aiohttp)/|/kubernetes/(aio/|client/(api|models)/[^_])' \
+      /app "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 
 FROM $BASE
 COPY --from=build /app /app
-ENV PYTHONPATH=/app PATH=/app/bin:$PATH
+COPY --from=build /bytecode /bytecode
+ENV PYTHONPATH=/app PYTHONPYCACHEPREFIX=/bytecode PATH=/app/bin:$PATH
 ENTRYPOINT ["topo-updater"]
 CMD ["run"]

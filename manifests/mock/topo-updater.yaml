@@ -42,6 +42,8 @@ rules:
   - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
+  # `doctor` reads these two.
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -119,6 +121,7 @@ spec:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: TOPO_FLAG_CONFIG, value: "/etc/topo-updater/config.yaml"}
+            - {name: TOPO_FLAG_DEVICE_PLUGINS_DIR, value: "/host-device-plugins"}
             - {name: TOPO_FLAG_PORT, value: "8080"}
           ports:
             - {name: http, containerPort: 8080}
@@ -149,13 +152,12 @@ spec:
             # The directory, since kubelet replaces its sockets and state files. With propagation, so that
             # this pod never keeps another pod's volume mounted.
             - {name: kubelet, mountPath: /host-var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
-            - {name: device-plugins, mountPath: /host-var/lib/kubelet/device-plugins}
+            - {name: device-plugins, mountPath: /host-device-plugins, readOnly: false}
             - {name: dev, mountPath: /host-dev, readOnly: true}
       volumes:
         - {name: config, configMap: {name: topo-updater}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: kubelet, hostPath: {path: "/var/lib/kubelet", type: Directory}}
-        # kubelet keeps this one here wherever its root directory is.
         - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
 ---
@@ -173,6 +175,7 @@ spec:
     resourceRules:
       - {apiGroups: [topology.node.k8s.io], apiVersions: ["*"], resources: [noderesourcetopologies], operations: [CREATE, UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
   matchConditions:
     - name: sent-by-topo-updater
       expression: request.userInfo.username == "system:serviceaccount:topo-updater:topo-updater"
@@ -184,7 +187,7 @@ spec:
     - message: topo-updater may change only the objects of the node that its pod runs on
       reason: Forbidden
       expression: >-
-        object.metadata.name in
+        (request.resource.resource == "events" ? variables.new.involvedObject.name : variables.new.metadata.name) in
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
     - message: of a Node's spec and labels, topo-updater may only remove taints
       reason: Forbidden

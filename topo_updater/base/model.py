@@ -1,13 +1,13 @@
 """Typed views of documents that people write, with errors that name the key and the fix."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import printable, quoted, suggestion
+from topo_updater.base.text import near_miss, printable, quoted, suggestion
 
 _EXPECTED = {
     "bool_parsing": "true or false",
@@ -25,6 +25,8 @@ class Model(BaseModel):
     """Keys are camelCase and match in any case, as in Go. A null is the same as no key."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=to_camel, defer_build=True)
+    catches_typos: ClassVar = False
+    """For another project's format: whether a near miss of a key that we read is an error."""
 
     @model_validator(mode="before")
     @classmethod
@@ -37,6 +39,8 @@ class Model(BaseModel):
             alias = known.get(str(key).lower())
             if alias is None and cls.model_config["extra"] == "forbid":
                 raise BadInputError(f"unknown key {quoted(key)}; {suggestion(str(key), known.values())}")
+            if alias is None and cls.catches_typos and (meant := near_miss(str(key), known.values())):
+                raise BadInputError(f"unknown key {quoted(key)}; did you mean {meant}?")
             if alias in normalised:
                 raise BadInputError(f"the key {alias} appears twice; keep one")
             if alias and value is not None:
@@ -62,6 +66,11 @@ def _describe(error: ErrorDetails) -> str:
     path = "".join(steps).removeprefix(".")
     if error["type"] == "value_error":
         problem = str(error["ctx"]["error"])
+    elif error["type"] in ("too_long", "too_short"):
+        limit = error["ctx"].get("max_length")
+        problem = (
+            f"has more than the limit of {limit} entries; use fewer" if limit else "is empty; add an entry"
+        )
     elif error["type"] == "missing":
         problem = "is missing; add it"
     else:

@@ -23,6 +23,13 @@ def some(names: Iterable[str], limit: int = 5) -> str:
     return shown if len(ordered) <= limit else f"{shown} and {len(ordered) - limit} more"
 
 
+def near_miss(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is, but for a slip of the finger."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.87)
+    return by_lower[close[0]] if close else None
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     if close := difflib.get_close_matches(word.lower()[:100], by_lower, n=1):

@@ -14,6 +14,7 @@ from topo_updater.topology.demand import demand_of
 from topo_updater.topology.nrt import content_of
 
 FIELD_MANAGER = "topo-updater"
+_EXPORTERS = (FIELD_MANAGER, "nfd-topology-updater", "resource-topology-exporter")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,8 @@ class ApiPod:
     running_containers: int
     """A change here may be a device plugin that was killed, which touches no file."""
     requests: Mapping[str, int]
+    exporter: str
+    """The exporter that it runs, if any."""
 
     @classmethod
     def of(cls, pod: Json) -> "ApiPod":
@@ -40,7 +43,14 @@ class ApiPod:
                 "running" in (c.get("state") or ()) for c in status.get("containerStatuses") or ()
             ),
             requests=_requests(pod),
+            exporter=_exporter(pod),
         )
+
+
+def _exporter(pod: Json) -> str:
+    containers = pod["spec"].get("containers") or ()
+    programs = {(one.get("command") or [one["name"]])[0].rpartition("/")[2] for one in containers}
+    return next((name for name in _EXPORTERS if name in programs), "")
 
 
 def _requests(pod: Json) -> dict[str, int]:

@@ -3,17 +3,19 @@
 import json
 import sys
 from argparse import Namespace
-from functools import partial
 
 import yaml
 
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.gostyle import parse_bool
+from topo_updater.base.text import printable
 from topo_updater.commands.look import Look
 from topo_updater.commands.report import build_report
+from topo_updater.commands.saved import Saved, load, save
 from topo_updater.commands.table import render_table
 from topo_updater.config.flags import Command, Flag
 from topo_updater.config.settings import Settings, one_of
 from topo_updater.daemon.logs import configure_logging
-from topo_updater.host.udev import describe_pci
 from topo_updater.topology.accounting import account
 from topo_updater.topology.nrt import build_nrt
 
@@ -22,27 +24,65 @@ COMMAND = Command(
     "Show the node as the daemon sees it.",
     """\
   topo-updater dump
-  topo-updater dump -o nrt""",
-    (Flag("output", one_of("table", "json", "yaml", "nrt"), "table", "table, json, yaml or nrt", short="o"),),
+  topo-updater dump -o nrt
+  topo-updater dump --watch
+  topo-updater dump --save node.json
+  topo-updater dump --from node.json""",
+    (
+        Flag(
+            "output", one_of("table", "json", "yaml", "nrt"), "table", "table, json, yaml or nrt", short="o"
+        ),
+        Flag("save", str, None, "also write a snapshot to this file; with -, print only the snapshot"),
+        Flag("from", str, None, "show this snapshot, not this machine; - is standard input"),
+        Flag("watch", parse_bool, "false", "show the node again whenever it changes", short="w"),
+    ),
 )
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
 def main(settings: Settings, options: Namespace) -> int:
     configure_logging(settings)
-    look = Look(settings)
-    snapshot = look.snapshot()
-    ledger = account(snapshot, look.rules)
-    if options.output == "nrt":
-        print(json.dumps(build_nrt(snapshot, ledger, look.rules), indent=2))
-        for finding in ledger.findings:
-            print(f"warning: {finding}", file=sys.stderr)
-        return 0
-    report = build_report(snapshot, ledger, look.rules, partial(describe_pci, look.observer.sysfs))
-    if options.output == "table":
-        print(render_table(report))
-    else:
-        text = json.dumps(report, indent=2)
-        print(
-            text if options.output == "json" else yaml.safe_dump(json.loads(text), sort_keys=False).rstrip()
-        )
+    source = vars(options)["from"]
+    if options.watch and (source is not None or options.save is not None):
+        raise BadInputError("--watch follows the live node; leave out --from and --save")
+    if options.watch:
+        return _watch(Look(settings), options.output)
+    seen = Look(settings).once() if source is None else load(source)
+    if options.save is not None:
+        save(seen, options.save)
+    if options.save != "-":
+        _show(*_render(seen, options.output))
     return 0
+
+
+def _watch(look: Look, output: str) -> int:
+    shown = None
+    for seen in look.follow():
+        if (rendered := _render(seen, output)) != shown:
+            if output == "table" and sys.stdout.isatty():
+                sys.stdout.write(_CLEAR_SCREEN)
+            elif shown and output in ("table", "yaml"):
+                print("---")
+            _show(*rendered)
+            shown = rendered
+    return 0
+
+
+def _render(seen: Saved, output: str) -> tuple[str, list[str]]:
+    """The text, and the warnings that it has no place for."""
+    ledger = account(seen.snapshot, seen.rules)
+    if output == "nrt":
+        return json.dumps(build_nrt(seen.snapshot, ledger, seen.rules), indent=2), list(
+            map(str, ledger.findings)
+        )
+    report = build_report(seen.snapshot, ledger, seen.rules, seen.hardware)
+    if output == "table":
+        return render_table(report), []
+    text = json.dumps(report, indent=2)
+    return text if output == "json" else yaml.safe_dump(json.loads(text), sort_keys=False).rstrip(), []
+
+
+def _show(text: str, warnings: list[str]) -> None:
+    print(text, flush=True)
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)

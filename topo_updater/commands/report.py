@@ -1,6 +1,6 @@
 """What `dump` shows, as plain data. Its JSON form is public, so keys are only ever added."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -22,10 +22,10 @@ _MOST_IDS = 256
 """Listed per card. A plugin may make a device of each MiB."""
 
 Report = dict[str, Any]
-DescribePci = Callable[[str], tuple[str, str]]
+Hardware = Mapping[str, tuple[str, str]]
 
 
-def build_report(snapshot: Snapshot, ledger: Ledger, rules: Rules, describe_pci: DescribePci) -> Report:
+def build_report(snapshot: Snapshot, ledger: Ledger, rules: Rules, hardware: Hardware) -> Report:
     config = snapshot.config
     return {
         "node": snapshot.node_name,
@@ -36,7 +36,7 @@ def build_report(snapshot: Snapshot, ledger: Ledger, rules: Rules, describe_pci:
         },
         "zones": list(_zones(snapshot, ledger)),
         "nodeWideResources": list(ledger.node_wide),
-        "devices": list(_devices(snapshot, rules, describe_pci)),
+        "devices": list(_devices(snapshot, rules, hardware)),
         "claims": [
             {"pod": pod.key, "container": container.name, "claim": claim}
             for pod in snapshot.pods
@@ -81,7 +81,7 @@ def _zones(snapshot: Snapshot, ledger: Ledger) -> Iterator[Report]:
         }
 
 
-def _devices(snapshot: Snapshot, rules: Rules, describe_pci: DescribePci) -> Iterator[Report]:
+def _devices(snapshot: Snapshot, rules: Rules, hardware: Hardware) -> Iterator[Report]:
     holders = holders_by_resource(held_by_live_pods(snapshot, rules))
     real_zones = real_zones_of(snapshot)
     for resource, groups in sorted(snapshot.allocatable.devices.items() if snapshot.allocatable else ()):
@@ -89,7 +89,7 @@ def _devices(snapshot: Snapshot, rules: Rules, describe_pci: DescribePci) -> Ite
         for group in sorted(cards, key=lambda card: (card.card, card.zones)):
             location = group.location or Location()
             aligned, inferred = aligned_zones(group, real_zones), inferred_zones(group, real_zones)
-            driver, model = describe_pci(location.pci_address) if location.pci_address else ("", "")
+            driver, model = hardware.get(location.pci_address, ("", ""))
             yield {
                 "resource": resource,
                 "device": group.card,

@@ -59,7 +59,8 @@ class Advertiser:
         findings = [*wanted.findings, *self._adopt_record(node)]
         self._lasting = set()
         plans = {
-            name: self._advertise(name, wanted, node, snapshot) for name in {*wanted.wishes, *self._record}
+            name: self._advertise(name, wanted, node, snapshot)
+            for name in {*wanted.wishes, *self._record, *self.plugins.listings}
         }
         self._since = {key: since for key, since in self._since.items() if key in self._lasting}
         delay = soonest(

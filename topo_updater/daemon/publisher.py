@@ -25,6 +25,7 @@ from topo_updater.topology.nrt import Nrt, content_of
 log = structlog.get_logger()
 FOLLOW_UPS = (3.0, 7.0, 15.0)
 """Seconds after a change. The scheduler's cache catches up without an event, so a waiting pod needs one."""
+ONE_EXPORTER = "Run one exporter per node: switch off NFD's topology updater, RTE or koordlet's reporting"
 _ECHO_PATIENCE = 5.0
 _RIVAL_MEMORY = 300.0
 _WRITE_IN_FLIGHT = 1.0
@@ -192,5 +193,5 @@ def rival_finding(published: ApiNrt) -> Finding:
         Kind.RIVAL_WRITER,
         "object",
         f"the object is also written by {some(published.other_writers)}",
-        "Run one exporter per node: switch off NFD's topology updater, RTE or koordlet's reporting",
+        ONE_EXPORTER,
     )

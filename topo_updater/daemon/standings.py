@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from topo_updater.base.text import printable, some
+from topo_updater.base.text import printable, quoted
 from topo_updater.cluster.objects import ApiNode, ApiPod
 from topo_updater.kubelet.plugin_sockets import is_sibling, other_live_socket
 from topo_updater.mock.listing import is_mock_id
@@ -68,7 +68,8 @@ class Standings:
             strangers & (held | self._ever_held.get(name, set())) if name in self._familiar else set()
         )
         if strangers - self._ever_held[name] or (offered and name not in self._familiar):
-            return f"another device plugin serves it, with IDs such as {some(list(strangers or offered[0].ids)[:1])}"
+            example = quoted(min(strangers or offered[0].ids))
+            return f"another device plugin serves it, with IDs such as {example}"
         return ""
 
 

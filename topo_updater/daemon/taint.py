@@ -36,7 +36,7 @@ def waiting_finding(key: str, missing: list[str]) -> Finding:
         Kind.STARTUP_TAINT_WAITING,
         key,
         f"the startup taint {key} waits for {'; '.join(missing)}",
-        "See that the plugins of these resources run and tolerate the taint; `topo-updater doctor` checks that",
+        "See that their plugins run and tolerate the taint; `topo-updater doctor` checks that",
     )
 
 

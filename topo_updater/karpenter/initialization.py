@@ -1,4 +1,4 @@
-"""Karpenter's conditions for calling a node initialized, in its order. It waits for them without a timeout."""
+"""Karpenter's conditions for calling a node initialized, in its order. It waits without a timeout."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

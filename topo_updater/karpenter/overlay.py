@@ -51,7 +51,8 @@ class Overlays:
             {"key": k, "operator": "In", "values": sorted(set(v))} for k, v in sorted(requirements.items())
         ]
         words = "-".join(["topo-updater", source, *(term["values"][0] for term in terms)])
-        name = f"{re.sub('[^a-z0-9]+', '-', words.lower())[:54].rstrip('-')}-{xxh32_hexdigest(repr(terms).encode())}"
+        stem = re.sub("[^a-z0-9]+", "-", words.lower())[:50].rstrip("-")
+        name = f"{stem}-{xxh32_hexdigest(repr(terms).encode())}"
         same = next((one for one in self.objects if one["metadata"]["name"] == name), None)
         if same and same is self.objects[-1]:
             same["spec"]["capacity"] = dict(sorted((same["spec"]["capacity"] | amounts).items()))
@@ -121,9 +122,7 @@ def from_config(entries: Sequence[OverlayEntry], mock: Mock) -> Overlays:
             overlays.warnings.append(f"{resource.name} has no fixed count; give one under overlay")
     selective = {resource.name for resource in mock.resources if resource.node_selector}
     everywhere = {one.name: one.fixed_count or 0 for one in mock.resources if one.name not in selective}
-    for entry in sorted(
-        reversed(entries), key=lambda entry: (bool(entry.instance_types), bool(entry.node_pool))
-    ):
+    for entry in reversed(sorted(entries, key=lambda entry: (not entry.instance_types, not entry.node_pool))):  # noqa: C413
         requirements = {
             POOL_LABEL: [entry.node_pool] if entry.node_pool else (),
             TYPE_LABEL: entry.instance_types,

@@ -4,7 +4,7 @@ import ssl
 from collections.abc import Mapping
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import unquote, urlsplit
 
 from pydantic import BeforeValidator, Field
@@ -29,6 +29,10 @@ class _Document(ForeignModel):
     memory_manager_policy: Annotated[str, _Lowered] = ""
     cpu_manager_policy_options: Mapping[str, str] = Field(default_factory=dict)
     topology_manager_policy_options: Mapping[str, str] = Field(default_factory=dict)
+
+
+class _Handwritten(_Document):
+    catches_typos: ClassVar = True
 
 
 def configz_uri(address: str, port: int = 10250) -> str:
@@ -62,7 +66,7 @@ def parse_kubelet_config(documents: list[Any]) -> KubeletConfig:
     ]
     if len(candidates) != 1:
         raise BadInputError(f"expected one KubeletConfiguration, found {len(candidates)}")
-    document = _Document.read(candidates[0])
+    document = (_Document if "kubeletconfig" in mappings[0] else _Handwritten).read(candidates[0])
     options = {**document.cpu_manager_policy_options, **document.topology_manager_policy_options}
     max_numa_nodes = options.pop(_MAX_NUMA_NODES, None)
     if max_numa_nodes is not None and not max_numa_nodes.isdecimal():

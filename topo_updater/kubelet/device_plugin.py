@@ -127,11 +127,12 @@ class DevicePlugin:
 
     def _note_failure(self, cause: object) -> None:
         self._failing_since = self._failing_since or time.monotonic()
+        folder = printable(self.socket.parent)
         if time.monotonic() - self._failing_since > _QUIET_FAILURES:  # a kubelet restart is no fault
             self.finding = Finding(
                 Kind.MOCK_UNREGISTERED,
                 self._resource,
-                f"cannot register {self._resource} in {printable(self.socket.parent)}: {printable(cause, 200)}",
+                f"cannot register {self._resource} in {folder}: {printable(cause, 200)}",
                 "Mount kubelet's device-plugins directory, writable, at --device-plugins-dir",
             )
 

@@ -10,6 +10,7 @@ spec:
     resourceRules:
       - {apiGroups: [topology.node.k8s.io], apiVersions: ["*"], resources: [noderesourcetopologies], operations: [CREATE, UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
   matchConditions:
     - name: sent-by-topo-updater
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}"
@@ -21,7 +22,7 @@ spec:
     - message: topo-updater may change only the objects of the node that its pod runs on
       reason: Forbidden
       expression: >-
-        object.metadata.name in
+        (request.resource.resource == "events" ? variables.new.involvedObject.name : variables.new.metadata.name) in
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
     - message: of a Node's spec and labels, topo-updater may only remove taints
       reason: Forbidden

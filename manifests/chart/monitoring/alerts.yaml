@@ -1,0 +1,39 @@
+groups:
+  - name: topo-updater
+    rules:
+      - alert: TopoUpdaterObjectStale
+        expr: topo_updater_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The NodeResourceTopology of {{ $labels.node }} is not current"
+          description: Pods bound there may die with TopologyAffinityError. The pod's /readyz gives the reason.
+      - alert: TopoUpdaterScansStopped
+        expr: topo_updater_last_scan_age_seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No good scan of {{ $labels.node }} for ten minutes"
+          description: kubelet does not answer, or --sleep-interval is above five minutes. Run `topo-updater doctor`.
+      - alert: TopoUpdaterWritesFailing
+        expr: increase(topo_updater_write_errors_total[10m]) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes of the NodeResourceTopology of {{ $labels.node }} keep failing"
+          description: The log names the API server's answer.
+      - alert: TopoUpdaterNodeStuckAtStart
+        expr: topo_updater_findings{kind="startup-taint-waiting"} > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} still has its startup taint"
+          description: Karpenter neither uses nor retires it. An Event on the Node names what is missing.
+      - alert: TopoUpdaterNeedsAttention
+        expr: >-
+          count by (kind) (topo_updater_findings{kind=~"config-invalid|crd-missing|internal-error|kubelet-reply-too-large|mock-held-back|mock-input-invalid|mock-rival|mock-unregistered|rival-writer"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes report {{ $labels.kind }}"
+          description: "`topo-updater doctor` on one of them gives the fix."

@@ -1,0 +1,140 @@
+"""Pods in manifests as people write them: bare, in a workload's template, or in a List."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, Field
+
+from topo_updater.base.errors import BadInputError
+from topo_updater.base.model import ForeignModel, Model
+from topo_updater.base.quantity import parse_quantity
+from topo_updater.base.text import near_miss, printable, quoted, suggestion
+from topo_updater.topology.demand import Demand, demand_of
+from topo_updater.topology.snapshot import is_memory
+
+MAX_PODS = 200
+MAX_CONTAINERS = 100
+_NATIVE = ("cpu", "memory", "ephemeral-storage")
+
+
+def _amounts(quantities: Mapping[str, str | None]) -> dict[str, str]:
+    given = {name: text for name, text in quantities.items() if text is not None}
+    for name, text in given.items():
+        if name not in _NATIVE and "/" not in name and not is_memory(name):
+            close = suggestion(name, (*_NATIVE, "hugepages-2Mi", "hugepages-1Gi"))
+            raise BadInputError(
+                f"unknown resource {quoted(name)}; {close if '?' in close else 'write domain/name'}"
+            )
+        try:
+            amount = parse_quantity(text)
+        except BadInputError as error:
+            raise BadInputError(f"{printable(name, 80)}: {error}") from None
+        if not 0 <= amount < 2**63 or ("/" in name and amount.denominator != 1):
+            kind = "a whole number" if "/" in name else "an amount"
+            raise BadInputError(f"{printable(name, 80)}: {quoted(text)} must be {kind} from 0 to 2^63")
+    return given
+
+
+_Amounts = Annotated[Mapping[str, str | None], AfterValidator(_amounts)]
+
+
+class _Resources(Model):
+    requests: _Amounts = Field(default_factory=dict)
+    limits: _Amounts = Field(default_factory=dict)
+    claims: tuple[Any, ...] = ()
+
+
+class _Container(ForeignModel):
+    catches_typos: ClassVar = True
+    name: str = ""
+    restart_policy: str = ""
+    resources: _Resources | None = None
+
+
+class _PodSpec(ForeignModel):
+    catches_typos: ClassVar = True
+    containers: tuple[_Container, ...] = Field(min_length=1, max_length=MAX_CONTAINERS)
+    init_containers: tuple[_Container, ...] = Field(default=(), max_length=MAX_CONTAINERS)
+    resources: _Resources | None = None
+    overhead: _Amounts = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    kind: str
+    namespace: str
+    name: str
+    demand: Demand
+    has_claims: bool
+
+
+def candidates_in(documents: Sequence[Any]) -> list[Candidate]:
+    """Objects that hold no pod, such as Services, are passed over."""
+    found = [candidate for document in documents for candidate in _in_object(document)]
+    if not found:
+        raise BadInputError("holds no Pod and no workload with a pod template; is it the right file?")
+    if len(found) > MAX_PODS:
+        raise BadInputError(f"holds more than the limit of {MAX_PODS} pods; split it")
+    return found
+
+
+def _in_object(document: Any, kind: str = "") -> Iterator[Candidate]:
+    if not isinstance(document, dict | list):
+        raise BadInputError(f"{quoted(document)} is not a Kubernetes object; give a Pod or a workload")
+    fields = document if isinstance(document, dict) else {"kind": "List", "items": document}
+    kind = str(fields.get("kind") or kind)
+    if kind.endswith("List") and isinstance(fields.get("items"), list):
+        for item in fields["items"]:
+            yield from _in_object(item, kind.removesuffix("List"))
+        return
+    metadata = given if isinstance(given := fields.get("metadata"), dict) else {}
+    name = str(metadata.get("name") or metadata.get("generateName") or "unnamed")
+    specs = [("spec", fields.get("spec"))] if kind == "Pod" else list(_pod_specs(fields))
+    for path, spec in specs:
+        try:
+            checked = _PodSpec.read(spec or {}).model_dump(by_alias=True)
+        except BadInputError as error:
+            raise BadInputError(
+                f"{printable(kind, 40)} {quoted(name)}, {printable(path, 200)}: {error}"
+            ) from None
+        containers = (*checked["initContainers"], *checked["containers"])
+        _check_containers(containers, name)
+        claims = any((one["resources"] or {}).get("claims") for one in containers)
+        label = name if len(specs) == 1 else f"{name} {path}"
+        yield Candidate(
+            kind or "Pod", str(metadata.get("namespace") or "default"), label, demand_of(checked), claims
+        )
+
+
+def _pod_specs(holder: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Every `spec` that has containers, so that custom workloads such as PyTorchJob are found too."""
+    if isinstance(holder, list):
+        for index, item in enumerate(holder):
+            yield from _pod_specs(item, f"{path}[{index}]")
+    elif isinstance(holder, dict):
+        for key, value in holder.items():
+            below = f"{path}.{key}".removeprefix(".")
+            if key == "spec" and isinstance(value, dict) and any(map(_is_containers, value.items())):
+                yield below, value
+            elif key not in ("metadata", "status"):
+                yield from _pod_specs(value, below)
+
+
+def _is_containers(item: tuple[object, object]) -> bool:
+    """Misspelt too, so that it gets an error and is not passed over."""
+    return isinstance(item[1], list) and bool(near_miss(str(item[0]), ["containers"]))
+
+
+def _check_containers(containers: Sequence[dict[str, Any]], pod: str) -> None:
+    seen = set()
+    for number, container in enumerate(containers, 1):
+        container["name"] = container["name"] or f"container-{number}"
+        where = f"{quoted(pod)}, container {quoted(container['name'])}"
+        if container["name"] in seen:
+            raise BadInputError(f"{where}: the name appears twice; rename one")
+        seen.add(container["name"])
+        resources = container["resources"] or {"requests": {}, "limits": {}}
+        for name, text in resources["requests"].items():
+            if parse_quantity(text) > parse_quantity(resources["limits"].get(name, text)):
+                raise BadInputError(f"{where}: the request for {quoted(name)} is above its limit; lower it")

@@ -1,0 +1,32 @@
+"""Checks of the node itself."""
+
+from collections.abc import Iterator
+
+from topo_updater.base.findings import Kind
+from topo_updater.commands.checks.exam import Exam, Fault, SkippedError
+
+
+def kubelet_socket(exam: Exam) -> Iterator[Fault]:
+    if not exam.snapshot.machine:
+        raise SkippedError("sysfs was not read")
+    return exam.faults(Kind.KUBELET_UNREACHABLE, Kind.KUBELET_STARTING, Kind.KUBELET_REPLY_TOO_LARGE)
+
+
+def kubelet_state(exam: Exam) -> Iterator[Fault]:
+    exam.need_kubelet()
+    return exam.faults(Kind.KUBELET_STATE_UNREADABLE)
+
+
+def kubelet_config(exam: Exam) -> Iterator[Fault]:
+    return exam.faults(Kind.KUBELET_CONFIG_UNREADABLE)
+
+
+def sysfs(exam: Exam) -> Iterator[Fault]:
+    return exam.faults(Kind.SYSFS_UNREADABLE, Kind.HARDWARE_CHANGED)
+
+
+def devices(exam: Exam) -> Iterator[Fault]:
+    exam.need_kubelet()
+    return exam.faults(
+        Kind.DEVICE_UNPLACED, Kind.DEVICE_ZONE_CONFLICT, Kind.DEVICE_ZONE_UNKNOWN, Kind.NVML_FAILED
+    )
