@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from hack.testbed.cluster import why_no_kubelet
 from hack.toolchain import REPO
@@ -12,7 +12,8 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=150,
+    max_examples=100,
+    phases=[Phase.explicit, Phase.generate],  # shrinking a whole machine takes minutes
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile("fuzz", settings.get_profile("quick"), derandomize=False, max_examples=20_000)

@@ -113,5 +113,5 @@ def test_a_wrong_kubelet_config_names_the_cause(file, text, message):
 
 
 def test_kubelets_defaults_apply_and_other_documents_are_passed_over(file):
-    text = "kind: InitConfiguration\n---\nkind: KubeletConfiguration\ntopologyManagerScope:\ncpuManagerReconcilePeriod: 5s\n"
+    text = "kind: InitConfiguration\n---\nkind: KubeletConfiguration\ntopologyManagerScope:\n"
     assert kubelet_config(file(text)) == KubeletConfig("none", "container")

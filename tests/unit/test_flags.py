@@ -19,8 +19,10 @@ def test_flags_follow_gos_rules(line):
 
 def test_all_of_nfds_flags_are_taken():
     found = settings(
-        "-oneshot -no-publish=F -kubeconfig=/k -port=8081 -watch-namespace=* -kubelet-config-uri=file:///c -v=4 "
-        "-api-auth-token-file=/t -podresources-socket=unix:///s -config=/f -pods-fingerprint=false -kubelet-state-dir= "
+        "-oneshot -no-publish=F -kubeconfig=/k -port=8081 -watch-namespace=* "
+        "-kubelet-config-uri=file:///c -v=4 "
+        "-api-auth-token-file=/t -podresources-socket=unix:///s -config=/f "
+        "-pods-fingerprint=false -kubelet-state-dir= "
         "-vmodule=a=1 -log_dir /x -log_file=/y -log_file_max_size=1 -log_backtrace_at=a:1 -stderrthreshold=2 "
         "-logtostderr -alsologtostderr=false -add_dir_header -one_output -skip_headers -skip_log_headers"
     )

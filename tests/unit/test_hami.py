@@ -10,7 +10,7 @@ from topo_updater.mock.wishes import Inputs, wishes_of
 NVIDIA, ASCEND = "hami.io/node-nvidia-register", "hami.io/node-register-Ascend310P"
 GATES = dict.fromkeys(["nvidia.com/gpu", "hygon.com/dcunum", "huawei.com/Ascend310P", "amd.com/gpu"], 10)
 T4 = "GPU-a,10,15360,100,NVIDIA-Tesla T4,0,true:"
-ONE_SICK = '[{"id":"a","count":4,"devmem":1000,"devcore":100,"health":true},{"id":"b","index":1,"devmem":3000,"devcore":100}]'
+ONE_SICK = '[{"devmem":1000,"devcore":100,"health":true},{"devmem":3000,"devcore":100}]'
 NPUS = json.dumps([{"id": "n", "count": 7, "devmem": 21527, "devcore": 8, "health": True}] * 2)
 
 

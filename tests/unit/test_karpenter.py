@@ -16,7 +16,8 @@ def seen_by_karpenter(overlays, labels):
     capacity, weights = {}, set()
     for spec in sorted((one["spec"] for one in overlays), key=lambda spec: spec["weight"]):
         if all(labels.get(term["key"]) in term["values"] for term in spec["requirements"]):
-            assert not weights & (claims := {(spec["weight"], name) for name in spec["capacity"]})
+            claims = {(spec["weight"], name) for name in spec["capacity"]}
+            assert not weights & claims
             weights |= claims
             capacity |= spec["capacity"]
     return capacity

@@ -16,6 +16,7 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
 
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 
 
@@ -58,6 +59,8 @@ def parse_documents(text: str) -> list[Any]:
         _check_shape(text)
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # the scanner's own limit, met while it looks ahead
+            raise BadInputError(_TOO_DEEP) from None
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         on_tab = mark and "\t" in "".join(text.splitlines()[mark.line : mark.line + 1])
@@ -92,6 +95,6 @@ def _check_shape(text: str) -> None:
         elif isinstance(event, yaml.ScalarEvent):
             values += 1
         if len(open_collections) > MAX_DEPTH:
-            raise BadInputError(f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it")
+            raise BadInputError(_TOO_DEEP)
         if values > MAX_VALUES:
             raise BadInputError(f"more than the limit of {MAX_VALUES} values, aliases expanded; use fewer")

@@ -83,7 +83,8 @@ def _unoffered(
     snapshot: Snapshot, resource: str, healthy: tuple[DeviceGroup, ...], listed: list[DeviceGroup]
 ) -> Iterator[DeviceGroup]:
     """Devices that count in capacity alone: those still in use, and as many as the Node calls unhealthy."""
-    in_use = {device_id: group.zones for group in listed for device_id in group.ids}
+    by_zones = sorted(listed, key=lambda group: group.zones)  # containers that share an ID may disagree
+    in_use = {device_id: group.zones for group in by_zones for device_id in group.ids}
     for group in healthy:
         for device_id in common(group.ids, in_use):
             del in_use[device_id]
