@@ -1,0 +1,29 @@
+"""Short runs of the benchmarks that compare us with kubelet's verdicts."""
+
+from hack.bench import agreement, explain
+from hack.testbed.cluster import Cluster
+from hack.testbed.exporter import TOPO_UPDATER, Exporter
+from hack.testbed.pods import limits, pod
+from hack.testbed.waiting import until_equal
+
+
+def test_the_object_foretells_kubelets_verdict(node):
+    node.start()
+    outcomes = agreement.run(node.bed, steps=20, seed=1)
+    assert outcomes["admitted"] + outcomes["refused"] == 20 and outcomes["admitted"] and outcomes["refused"]
+
+
+def test_explain_agrees_with_kubelet(bed):
+    bed.reconfigure_kubelet(topologyManagerPolicy="restricted", topologyManagerScope="pod")
+    outcomes = explain.run(bed, pods=10, seed=1)
+    assert (outcomes["compared"], outcomes["wrong"]) == (10, 0)
+
+
+def test_on_kubelet_1_31_a_finished_pod_holds_nothing(root):
+    with Cluster("1.31") as bed:
+        bed.install_crd()
+        bed.install_rights()
+        with Exporter(bed.launcher, [TOPO_UPDATER, "run"], bed.as_in_a_pod()):
+            bed.run_pod(pod("job", limits(4), script="sleep 3"))
+            until_equal(lambda: bed.api.amounts("cpu"), [10, 16])
+            until_equal(lambda: (bed.phase("job"), bed.api.amounts("cpu")), ("Succeeded", [14, 16]), 30)

@@ -1,0 +1,242 @@
+"""The image, deployed from manifests/, from the chart, and in the place of NFD's."""
+
+import io
+import json
+import struct
+import tarfile
+import threading
+from itertools import count
+
+import pytest
+import yaml
+
+from hack.testbed.api import NODE, NODE_PATH, NRTS, ApiError, attributes
+from hack.testbed.archives import ARCHITECTURE
+from hack.testbed.cluster import Cluster
+from hack.testbed.control_plane import MANIFESTS, NAMESPACE
+from hack.testbed.image import build_image
+from hack.testbed.plugin import Plugin
+from hack.testbed.pods import GPU, limits, pod
+from hack.testbed.waiting import until, until_equal
+from hack.toolchain import helm
+from tests.support.cluster import config_map, grant, rule
+from tests.support.scenes import DATA
+from topo_updater import __version__
+
+IMAGE = f"topo-updater:{__version__}"
+GPUS = {"gpu-0": [0], "gpu-1": [1], "gpu-2": [1], "gpu-3": [1]}
+OUR_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+FUSE = {"name": "example/fuse", "count": 100, "devices": [{"path": "/dev/fuse"}]}
+
+
+@pytest.fixture(scope="module")
+def bed(root):
+    archive = build_image(f"docker.io/library/{IMAGE}")
+    with Cluster(nodeStatusUpdateFrequency="1s") as cluster:
+        cluster.load_image(archive)
+        yield cluster
+
+
+def rolled_out(bed, name="topo-updater"):
+    bed.kubectl("-n", NAMESPACE, "rollout", "status", f"daemonset/{name}", "--timeout=120s")
+    return until(lambda: len(pods := bed.api.get(OUR_PODS)["items"]) == 1 and pods[0])
+
+
+def exec_in_pod(bed, *command):
+    """As `kubectl exec` would, for which the test bed's API server lacks a certificate."""
+    listed = bed.launcher.run(
+        "ctr", "-n", "k8s.io", "containers", "ls", "-q", 'labels."io.kubernetes.container.name"==topo-updater'
+    )
+    running = bed.launcher.run("ctr", "-n", "k8s.io", "tasks", "ls", "-q").stdout.split()
+    (container,) = set(listed.stdout.split()) & set(running)
+    return bed.launcher.run(
+        "ctr", "-n", "k8s.io", "tasks", "exec", "--exec-id=probe", container, *command, check=False
+    )
+
+
+def remove_daemon_sets(bed):
+    bed.api.delete(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets")
+    until(lambda: not bed.api.get(OUR_PODS)["items"])
+    bed.remove_pods()
+
+
+def test_the_plain_manifests(bed):
+    bed.kubectl("apply", "-k", MANIFESTS)
+    daemon_pod = rolled_out(bed)
+    with Plugin(bed.kubelet_dir, GPU, GPUS) as plugin:
+        until_equal(lambda: bed.api.amounts(GPU), [1, 3], 20)
+        bed.run_pod(pod("trainer", limits(4, 2)))
+        plugin.set_unhealthy(["gpu-0"])
+        until_equal(lambda: (bed.api.amounts(GPU), bed.api.amounts("cpu")), ([0, 1], [14, 12]), 20)
+        doctor = exec_in_pod(bed, "topo-updater", "doctor")
+        assert doctor.returncode == 0 and "ok       published-object" in doctor.stdout, doctor.stdout
+    (log,) = (bed.folder / "var/log/pods").glob(f"{NAMESPACE}_{daemon_pod['metadata']['name']}_*/*/0.log")
+    assert '"warning"' not in log.read_text()
+
+    bed.kubectl("apply", "-k", MANIFESTS / "mock")
+    bed.apply(
+        config_map(
+            f"{NAMESPACE}/topo-updater", **{"config.yaml": json.dumps({"mock": {"resources": [FUSE]}})}
+        )
+    )
+    bed.kubectl("-n", NAMESPACE, "rollout", "restart", "daemonset/topo-updater")
+    rolled_out(bed)
+    until_equal(lambda: bed.api.allocatable("example/fuse"), "100")
+    bed.run_pod(pod("with", {"example/fuse": 1}, script="test -c /dev/fuse"), "Succeeded")
+    bed.run_pod(pod("without", script="test -c /dev/fuse"), "Failed")
+    remove_daemon_sets(bed)
+    bed.kubectl(
+        "delete",
+        "--ignore-not-found",
+        "--wait=false",
+        "-f",
+        "-",
+        stdin=without_namespace(MANIFESTS / "mock/topo-updater.yaml"),
+    )
+    bed.kubectl("delete", "-k", MANIFESTS / "crd")
+
+
+def without_namespace(path):
+    return yaml.safe_dump_all(
+        one for one in yaml.safe_load_all(path.read_text()) if one["kind"] != "Namespace"
+    )
+
+
+def test_the_chart_installs_upgrades_under_churn_and_uninstalls(bed):
+    def run_helm(*arguments):
+        bed.launcher.run(
+            helm(), f"--kubeconfig={bed.admin_kubeconfig}", f"--namespace={NAMESPACE}", *arguments
+        )
+
+    values = ["--set=mock.enabled=true", f"--set-json=config={json.dumps({'mock': {'resources': [FUSE]}})}"]
+    run_helm("install", "topo-updater", MANIFESTS / "chart", "--create-namespace", *values)
+    before = rolled_out(bed)
+    a_token_speaks_for_its_own_node_only(bed, before)
+    until_equal(lambda: bed.api.allocatable("example/fuse"), "100")
+    bed.run_pod(pod("resident", {"example/fuse": 1}))
+    stop, verdicts = threading.Event(), []
+
+    def churn():
+        for name in (f"churn-{number}" for number in count()):
+            verdicts.append(bed.verdict(pod(name, {"example/fuse": 1})))
+            bed.remove_pod(name)
+            if stop.is_set():
+                return
+
+    (thread := threading.Thread(target=churn)).start()
+    run_helm("upgrade", "topo-updater", MANIFESTS / "chart", *values, "--set=flags.sleep-interval=30s")
+    after = rolled_out(bed)
+    stop.set()
+    thread.join()
+    assert after["metadata"]["name"] != before["metadata"]["name"] and "admitted" in verdicts
+    bed.run_pod(pod("afterwards", {"example/fuse": 1}))
+    assert bed.phase("resident") == "Running"
+    run_helm("uninstall", "topo-updater")
+    until(lambda: not bed.api.get(OUR_PODS)["items"])
+    assert bed.api.nrt()
+    bed.remove_pods()
+
+
+def a_token_speaks_for_its_own_node_only(bed, daemon_pod):
+    bound_to = {"apiVersion": "v1", "kind": "Pod", "name": daemon_pod["metadata"]["name"]}
+    token, taint = bed.token(bound_to=bound_to), {"key": "a/wait", "effect": "PreferNoSchedule"}
+    bed.api.call("POST", "/api/v1/nodes", {"metadata": {"name": "other"}, "spec": {"taints": [taint]}})
+    bed.api.call("PATCH", NODE_PATH, {"spec": {"taints": [taint]}})
+    status, untaint = {"status": {"capacity": {"a/b": "1"}}}, {"spec": {"taints": None}}
+    theirs = {
+        "apiVersion": "topology.node.k8s.io/v1alpha2",
+        "kind": "NodeResourceTopology",
+        "metadata": {"name": "other"},
+        "zones": [],
+    }
+
+    def event(name):
+        return (
+            "POST",
+            "/api/v1/namespaces/default/events",
+            {"metadata": {"generateName": "e"}, "involvedObject": {"kind": "Node", "name": name}},
+        )
+
+    for request in (
+        ("POST", NRTS, theirs),
+        ("PATCH", "/api/v1/nodes/other/status", status),
+        ("PATCH", "/api/v1/nodes/other", untaint),
+        ("PATCH", NODE_PATH, {"metadata": {"labels": {"a": "b"}}}),
+        event("other"),
+    ):
+        with pytest.raises(ApiError, match=r"(?s)403.*ValidatingAdmissionPolicy"):
+            bed.api.call(*request, token=token)
+    for request in (("PATCH", f"{NODE_PATH}/status", status), ("PATCH", NODE_PATH, untaint), event(NODE)):
+        bed.api.call(*request, token=token)
+    bed.api.delete("/api/v1/nodes/other")
+
+
+NFD_ROLES = {
+    "newer": [
+        rule("topology.node.k8s.io", "noderesourcetopologies", "create patch"),
+        rule("", "pods", "get list watch"),
+        rule("", "nodes/configz", "get"),
+    ],
+    "older": [
+        rule("topology.node.k8s.io", "noderesourcetopologies", "create get update"),
+        rule("", "pods nodes/proxy", "get"),
+    ],
+}
+
+
+@pytest.mark.parametrize("role", NFD_ROLES)
+def test_in_the_place_of_nfds_updater(bed, role):
+    bed.install_crd()
+    bed.api.delete(NRTS)
+    left = json.loads((DATA / "recordings/nfd-object.json").read_text())
+    owner = {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "name": "default",
+        "uid": bed.api.get("/api/v1/namespaces/default")["metadata"]["uid"],
+    }
+    left["metadata"] = {"name": NODE, "ownerReferences": [owner]}
+    bed.kubectl(
+        "apply",
+        "--server-side",
+        "--field-manager=node-feature-discovery-topology-updater",
+        "-f-",
+        stdin=json.dumps(left),
+    )
+    grant(bed, "nfd", rule("", "nodes", "get list"), rule("", "namespaces", "get"), *NFD_ROLES[role])
+    bed.apply(
+        config_map(f"{NAMESPACE}/nfd", **{"nfd-topology-updater.conf": "excludeList: {'*': [hugepages-2Mi]}"})
+    )
+    bed.kubectl(
+        "-n",
+        NAMESPACE,
+        "apply",
+        "-f-",
+        stdin=(DATA / "nfd-daemonset.yaml").read_text().replace("IMAGE", IMAGE),
+    )
+    daemon_pod = rolled_out(bed, "nfd")
+    until_equal(lambda: [one["kind"] for one in bed.api.nrt()["metadata"]["ownerReferences"]], ["Node"])
+    assert bed.api.amounts("hugepages-2Mi") == [None, None]
+    assert attributes(bed.api.nrt())["nodeTopologyPodsFingerprintMethod"] == "all"
+    bed.restart_kubelet()
+    with Plugin(bed.kubelet_dir, GPU, GPUS):
+        bed.run_pod(pod("marker"))
+        bed.run_pod(pod("trainer", limits(4, 2)))
+        until_equal(lambda: bed.api.amounts(GPU), [1, 1], 30)
+        bed.api.delete(NRTS)
+        until_equal(lambda: bed.api.amounts(GPU), [1, 1], 90)
+    (log,) = (bed.folder / "var/log/pods").glob(f"{NAMESPACE}_{daemon_pod['metadata']['name']}_*/*/*.log")
+    assert log.read_text().count("may not watch noderesourcetopologies") == 1
+    remove_daemon_sets(bed)
+
+
+def test_the_image_builds_for_the_other_architecture(root):
+    other, elf_machine = ("arm64", 183) if ARCHITECTURE == "amd64" else ("amd64", 62)
+    with tarfile.open(build_image(f"localhost/{IMAGE}", other)) as image:
+        (manifest,) = json.load(image.extractfile("manifest.json"))
+        assert json.load(image.extractfile(manifest["Config"]))["architecture"] == other
+        with tarfile.open(fileobj=io.BytesIO(image.extractfile(manifest["Layers"][-1]).read())) as layer:
+            libraries = [layer.extractfile(one).read(20) for one in layer if one.name.endswith(".so")]
+    assert len(libraries) > 4 and {struct.unpack_from("<H", head, 18)[0] for head in libraries} == {
+        elf_machine
+    }
