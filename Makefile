@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint generate agreement bench fleet soak clean
+.PHONY: demo test lint generate bench agreement explain fleet soak fuzz clean
 
 demo: $(READY) ## Start a cluster and the daemon, and watch the object follow a late plugin and a pod
 	@$(BIN)/python -m hack.demo
@@ -21,8 +21,14 @@ generate: $(READY) ## Regenerate the protobuf stubs and the plain manifests
 	$(BIN)/python -m hack.generate_stubs
 	$(BIN)/python -m hack.generate_manifests
 
-agreement: $(READY) ## Compare the object's predictions with kubelet's verdicts (root)
-	$(BIN)/python -m hack.bench.agreement $(ARGS)
+bench: $(READY) ## Speed and cost, beside any peer (root)
+	$(BIN)/python -m hack.bench $(ARGS)
+
+agreement explain fleet soak: $(READY) ## The long runs; see docs/performance.md
+	$(BIN)/python -m hack.bench.$@ $(ARGS)
+
+fuzz: $(READY) ## Fuzz the parsers with new random inputs
+	$(BIN)/pytest -n 2 --hypothesis-profile=fuzz tests/unit/test_fuzz.py $(ARGS)
 
 clean:
 	rm -rf .venv .cache build dist *.egg-info

@@ -1,0 +1,76 @@
+"""`make bench`: ours, and any peer, on the same test bed in one run."""
+
+import argparse
+import shlex
+import sys
+
+from hack.bench import limits, mock, node, scale
+from hack.testbed.api import NRTS
+from hack.testbed.cluster import Cluster, why_no_kubelet
+from hack.testbed.exporter import TOPO_UPDATER, Exporter
+from hack.testbed.plugin import Plugin
+from hack.testbed.pods import GPU
+from hack.testbed.waiting import until
+
+PARTS = ("scale", "latency", "mock", "cost", "huge")
+
+
+def measure(bed: Cluster, who: str, command: list[str], parts: list[str]) -> None:
+    env = bed.as_in_a_pod("" if who == "ours" else bed.tokens["admin"])
+    config = f"--config={bed.put('mock.yaml', mock.CONFIG)}"
+    with Exporter(bed.launcher, command, env) as exporter:
+        if "latency" in parts:
+            node.start_up(who, bed, exporter)
+            node.latency(who, bed)
+        if "cost" in parts:
+            until(bed.api.nrt, 90, 1)
+            node.burst(who, bed)
+            node.idle(who, bed, exporter)
+    if who == "ours" and "cost" in parts:
+        limits.under_limit(bed, env, 60, with_commands=False)
+        limits.under_limit(bed, env, 192, with_commands=True)
+        with mock.hami_gate(bed), Exporter(bed.launcher, [*command, config], env) as exporter:
+            mock.annotate(bed, 8)
+            until(lambda: bed.api.allocatable("nvidia.com/gpucores") == "800")
+            node.idle(who, bed, exporter, ", mock on")
+    bed.remove_pods()
+    if who == "ours" and "mock" in parts:
+        with mock.hami_gate(bed), Exporter(bed.launcher, [*command, config], env):
+            mock.annotate(bed, 8)
+            until(lambda: bed.api.allocatable("nvidia.com/gpucores") == "800")
+            mock.annotation_changes(bed)
+            mock.late_plugins(bed)
+        mock.replacements(bed, config, env)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m hack.bench", description=__doc__)
+    parser.add_argument("--peer", help="a peer's command line; it runs as in a pod, with every right")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    options = parser.parse_args()
+    if "scale" in options.only:
+        scale.cycle_cost(110, 6)
+        scale.cycle_cost(1100, 64)
+    if set(options.only) == {"scale"}:
+        return
+    if reason := why_no_kubelet():
+        sys.exit(reason)
+    commands = {
+        "ours": [str(TOPO_UPDATER), "run"],
+        **({"peer": shlex.split(options.peer)} if options.peer else {}),
+    }
+    with Cluster() as bed:
+        bed.install_crd()
+        bed.install_rights("mock")
+        with Plugin(bed.kubelet_dir, GPU, node.GPUS):
+            for who, command in reversed(
+                commands.items()
+            ):  # the peer first, before kubelet knows our resources
+                measure(bed, who, command, options.only)
+        for who, command in commands.items() if "huge" in options.only else ():
+            bed.api.delete(NRTS)
+            with Exporter(bed.launcher, command, bed.as_in_a_pod(bed.tokens["admin"])) as exporter:
+                limits.huge(who, bed, exporter)
+
+
+main()

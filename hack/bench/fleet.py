@@ -1,0 +1,158 @@
+"""The real publishing and watch code for many simulated nodes, against a real API server."""
+
+import argparse
+import copy
+import logging
+import random
+import resource
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import structlog
+
+from hack.bench.probes import report
+from hack.testbed.api import NRTS, zone_amounts
+from hack.testbed.control_plane import ControlPlane
+from hack.testbed.waiting import until
+from hack.toolchain import REPO
+from topo_updater.cluster.client import Client, Stream
+from topo_updater.cluster.node_watches import NodeWatches
+from topo_updater.cluster.nrt_writer import NrtWriter
+from topo_updater.commands.saved import load
+from topo_updater.daemon.board import Board
+from topo_updater.daemon.metrics import Metrics
+from topo_updater.daemon.publisher import Publisher
+from topo_updater.daemon.worker import Worker
+from topo_updater.topology.accounting import account
+from topo_updater.topology.nrt import Nrt, build_nrt
+
+_CHANGE_EVERY = 30
+_OUTAGE = 30
+
+
+class CountingClient(Client):
+    def __init__(self, kubeconfig: Path, requests: list[float]) -> None:
+        super().__init__(kubeconfig)
+        self._requests = requests
+
+    def open(self, *arguments: Any, **options: Any) -> Stream:
+        self._requests.append(time.monotonic())
+        return super().open(*arguments, **options)
+
+
+class SimulatedNode:
+    def __init__(self, name: str, client: Client, nrt: Nrt) -> None:
+        self.name, self.free, self._nrt = name, 0, {**nrt, "metadata": {"name": name}}
+        board = Board()
+        self.watches = NodeWatches(client, name, self._wake, self._wake)
+        self._publisher = Publisher(NrtWriter(client), self.watches, board, Metrics(board), follow_up=True)
+        self._worker = Worker("publisher", self._publisher.step, board)
+
+    def start(self) -> None:
+        self._worker.start()
+        for watch in self.watches.all:
+            watch.start()
+        until(self.watches.have_answered, pause=0.005)
+        self.change()
+
+    def change(self) -> None:
+        self.free += 1
+        nrt = copy.deepcopy(self._nrt)
+        nrt["zones"][0]["resources"][0]["available"] = str(self.free)
+        self._publisher.offer(nrt)
+        self._wake()
+
+    @property
+    def is_settled(self) -> bool:
+        return self._publisher.is_done and not any(watch.view.error for watch in self.watches.all)
+
+    def _wake(self) -> None:
+        self._worker.wake()
+
+
+def run(bed: ControlPlane, count: int) -> None:
+    saved, requests = load(str(REPO / "tests/data/snapshot-v1.json")), []
+    nrt = build_nrt(saved.snapshot, account(saved.snapshot, saved.rules), saved.rules)
+    kubeconfig = bed.kubeconfig("fleet", bed.token())
+    nodes = [
+        SimulatedNode(f"node-{index}", CountingClient(kubeconfig, requests), nrt) for index in range(count)
+    ]
+
+    def converge(since: float) -> float:
+        until(lambda: all(node.is_settled for node in nodes), 600, 0.2)
+        took = time.monotonic() - since
+        published = {
+            one["metadata"]["name"]: zone_amounts(one, "cpu")[0] for one in bed.api.get(NRTS)["items"]
+        }
+        if published != {node.name: node.free for node in nodes}:
+            raise AssertionError("some objects are stale")
+        return took
+
+    def load_since(since: float) -> str:
+        times = [at for at in requests if at >= since]
+        busiest = max(Counter(int(at - since) for at in times).values(), default=0)
+        return f"{len(times)} requests, {len(times) / (time.monotonic() - since):.1f} a second, at most {busiest}"
+
+    for node in nodes:
+        bed.api.call("POST", "/api/v1/nodes", {"metadata": {"name": node.name}})
+    began = time.monotonic()
+    for node in nodes:
+        node.start()
+    report("fleet", f"start of {count} nodes", f"{converge(began):.1f} s; {load_since(began)}")
+
+    began = time.monotonic()
+    for node in nodes * 2:
+        node.change()
+        time.sleep(_CHANGE_EVERY / count)
+    settled = converge(time.monotonic())
+    time.sleep(20)
+    report(
+        "fleet",
+        f"{2 * count} changes, follow-ups included",
+        f"{load_since(began)}; exact {settled:.1f} s after the last",
+    )
+
+    began = time.monotonic()
+    time.sleep(300)  # every watch is renewed once
+    report("fleet", "idle", load_since(began))
+
+    for note, uniform in (("", random.uniform), (", no jitter", lambda _low, high: high)):
+        with mock.patch("topo_updater.base.pacing.random", uniform=uniform):
+            bed.stop("apiserver")
+            for node in nodes:
+                node.change()
+            time.sleep(_OUTAGE)
+            began = time.monotonic()
+            time.sleep(_OUTAGE)
+            report("fleet", f"attempts late in an outage{note}", load_since(began))
+            bed.start("apiserver")
+            began = time.monotonic()
+            report(
+                "fleet",
+                f"after the API server is ready{note}",
+                f"{converge(began):.1f} s; {load_since(began)}",
+            )
+        time.sleep(30)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=500)
+    options = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    structlog.configure(
+        wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    with ControlPlane() as bed:
+        bed.install_crd()
+        bed.install_rights()
+        run(bed, options.nodes)
+
+
+if __name__ == "__main__":
+    main()

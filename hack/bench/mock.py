@@ -1,0 +1,90 @@
+"""How soon plugins reach the object, and how long a mock resource is away when its daemon is replaced."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from hack.bench.node import arrival
+from hack.bench.probes import report, spread, state_file_writes
+from hack.testbed.api import NODE_PATH, NRTS, Recorder, zone_amounts
+from hack.testbed.cluster import Cluster
+from hack.testbed.exporter import TOPO_UPDATER, Exporter
+from hack.testbed.plugin import Plugin
+from hack.testbed.waiting import until
+from topo_updater.kubelet.pod_resources import PodResources
+
+FUSE = "example/fuse"
+CONFIG = {
+    "mock": {"hami": {}, "resources": [{"name": FUSE, "count": 100, "devices": [{"path": "/dev/null"}]}]}
+}
+_POLL = 0.015  # kubelet allows 100 calls a second
+
+
+def annotate(bed: Cluster, cards: int) -> None:
+    value = "GPU-a,10,81559,100,H100,0,true,0,hami-core:" * cards
+    bed.api.call("PATCH", NODE_PATH, {"metadata": {"annotations": {"hami.io/node-nvidia-register": value}}})
+
+
+def hami_gate(bed: Cluster) -> Plugin:
+    return Plugin(bed.kubelet_dir, "nvidia.com/gpu", {f"card-{index}": None for index in range(80)})
+
+
+def late_plugins(bed: Cluster) -> None:
+    seen, times = Recorder(bed.api, NRTS), []
+    for name in (f"example.com/late-{index}" for index in range(10)):
+        time.sleep(2)
+        began = time.monotonic()
+        with Plugin(bed.kubelet_dir, name, {"a": [0], "b": [1], "c": [1], "d": [1]}):
+            times.append(arrival(seen, began, lambda nrt, name=name: zone_amounts(nrt, name) == [1, 3]))
+    seen.close()
+    report("ours", "late plugin to object", spread(times))
+
+
+def annotation_changes(bed: Cluster) -> None:
+    times = []
+    with state_file_writes(bed) as writes:
+        for cards in (7, 8) * 5:
+            time.sleep(2)
+            writes.clear()
+            began = time.monotonic()
+            annotate(bed, cards)
+            times.append(until(lambda: writes[0][0]) - began)
+    report("ours", "HAMi's annotation to kubelet", spread(times))
+
+
+def replacements(bed: Cluster, config: str, env: Mapping[str, str]) -> None:
+    old, new = (
+        Exporter(bed.launcher, [TOPO_UPDATER, "run", config, f"--port={port}"], env, port)
+        for port in (8081, 8082)
+    )
+    surges, restarts = [], []
+    with old, new:
+        new.kill()
+        for _ in range(10):
+            until(old.is_ready)
+            time.sleep(2)
+            new.start()
+            until(new.is_ready)
+            time.sleep(1)
+            surges.append(_time_away(bed, old.terminate))
+            restarts.append(_time_away(bed, lambda one=new: (one.terminate(), one.start())))
+            old, new = new, old
+    report("ours", "plugin resource away, rolling update", spread(surges))
+    report("ours", "plugin resource away, plain restart", spread(restarts))
+
+
+def _time_away(bed: Cluster, action: Callable[[], object]) -> float:
+    """An upper bound: the longest time between two answers of kubelet that offer it."""
+    kubelet = PodResources([bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 24)
+    instance, _ = kubelet.list_pods()
+    until(lambda: FUSE in kubelet.allocatable(instance).devices)
+    offered_at = [began := time.monotonic()]
+    (thread := threading.Thread(target=action)).start()
+    while offered_at[-1] < began + 3:
+        time.sleep(_POLL)
+        if FUSE in kubelet.allocatable(instance).devices:
+            offered_at.append(time.monotonic())
+        elif time.monotonic() > began + 60:
+            raise AssertionError("the resource did not come back")
+    thread.join()
+    return max(after - before for before, after in zip(offered_at, offered_at[1:], strict=False))

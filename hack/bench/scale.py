@@ -1,0 +1,48 @@
+"""One cycle at the usual size and at ten times that, against a stand-in kubelet."""
+
+import statistics
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+from hack.bench.probes import report
+from hack.testbed.pods import GPU
+from hack.testbed.stand_in_kubelet import StandInKubelet
+from topo_updater.commands.run import COMMAND
+from topo_updater.config.flags import parse_command_line
+from topo_updater.daemon.doubt import UnsettledError
+from topo_updater.daemon.observer import Observer
+from topo_updater.topology.accounting import account
+from topo_updater.topology.nrt import build_nrt
+from topo_updater.topology.rules import Rules
+from topo_updater.topology.snapshot import KubeletConfig
+
+
+def cycle_cost(pods: int, zones: int) -> None:
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as folder,
+        StandInKubelet(Path(folder), zones, 16) as kubelet,
+    ):
+        kubelet.set_devices({GPU: {f"gpu-{index}": [index % zones] for index in range(pods)}})
+        for index in range(pods):
+            kubelet.admit(f"pod-{index}", [index + 1], {GPU: [f"gpu-{index}"]})
+        observer, rules = Observer(parse_command_line(COMMAND, kubelet.flags, {})[0], None), Rules()
+
+        def cycle() -> float:
+            began = time.thread_time()
+            observer.forget()
+            try:
+                snapshot = observer.observe(KubeletConfig("single-numa-node"), rules.inference, ())
+            except UnsettledError:
+                return cycle()
+            build_nrt(snapshot, account(snapshot, rules), rules)
+            return time.thread_time() - began
+
+        seconds = statistics.median(cycle() for _ in range(30))
+        tracemalloc.start()
+        cycle()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    figure = f"{seconds * 1000:.1f} ms of CPU, {peak / 2**20:.2f} MiB"
+    report("ours", f"a cycle: {pods} pods, {32 * zones} CPUs, {zones} zones", figure)
