@@ -95,7 +95,8 @@ def run(bed: ControlPlane, count: int) -> None:
     def load_since(since: float) -> str:
         times = [at for at in requests if at >= since]
         busiest = max(Counter(int(at - since) for at in times).values(), default=0)
-        return f"{len(times)} requests, {len(times) / (time.monotonic() - since):.1f} a second, at most {busiest}"
+        rate = len(times) / (time.monotonic() - since)
+        return f"{len(times)} requests, {rate:.1f} a second, at most {busiest}"
 
     for node in nodes:
         bed.api.call("POST", "/api/v1/nodes", {"metadata": {"name": node.name}})

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 
 from hack.bench.node import arrival
 from hack.bench.probes import report, spread, state_file_writes
@@ -87,4 +88,4 @@ def _time_away(bed: Cluster, action: Callable[[], object]) -> float:
         elif time.monotonic() > began + 60:
             raise AssertionError("the resource did not come back")
     thread.join()
-    return max(after - before for before, after in zip(offered_at, offered_at[1:], strict=False))
+    return max(after - before for before, after in pairwise(offered_at))

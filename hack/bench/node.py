@@ -43,7 +43,7 @@ def start_up(who: str, bed: Cluster, exporter: Exporter) -> None:
 
 
 def latency(who: str, bed: Cluster, rounds: int = 20) -> None:
-    """From kubelet's first state file write for a Guaranteed pod with a device, to the object at a watcher."""
+    """From kubelet's first state file write for a Guaranteed pod with a device, to a watcher."""
     seen, admissions, releases = Recorder(bed.api, NRTS), [], []
     with state_file_writes(bed) as writes:
         for _ in range(rounds):
@@ -82,7 +82,8 @@ def burst(who: str, bed: Cluster) -> None:
         (sum(at <= other < at + 1 for other in times) for at in times if at > times[0] + 2), default=0
     )
     exact = "exact" if has_free(bed.api.nrt(), 20, 8) else "WRONG"
-    figure = f"{object_writes(bed) - before}; at most {busiest} in a second, {later} after 2 s; the last is {exact}"
+    writes = object_writes(bed) - before
+    figure = f"{writes}; at most {busiest} in a second, {later} after 2 s; the last is {exact}"
     report(who, "writes for 100 pods", figure)
     seen.close()
     for name in names[100:]:

@@ -126,7 +126,11 @@ class Cluster(ControlPlane):
         name = pod["metadata"]["name"]
         if (verdict := self.verdict(pod)) != "admitted":
             raise AssertionError(f"kubelet refused {name}: {verdict}")
-        until(lambda: self.phase(name) == phase, pause=0.05, what=f"pod {name} to be {phase}")
+        try:
+            until(lambda: self.phase(name) == phase, pause=0.05, what=f"pod {name} to be {phase}")
+        except TimeoutError as error:
+            error.add_note(self.kubectl("describe", "pod", name))
+            raise
 
     def phase(self, name: str) -> str:
         return self.api.get(f"{PODS}/{name}")["status"]["phase"]

@@ -104,6 +104,8 @@ def _write_base(folder: Path) -> None:
             layer.add(prefix / part, f"usr/local/{part}", filter=_slim)
         for library in _with_dependencies(system / name for name in wanted):
             add_file(layer, str(library).lstrip("/"), library.read_bytes())
+        for path in ("sbin/ldconfig", "etc/ld.so.cache"):  # pyudev finds libudev through them
+            add_file(layer, path, Path("/", path).read_bytes())
         add_file(layer, "tmp/.keep", b"")
     environment = ["PATH=/usr/local/bin:/bin", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"]
     write_image(folder / "base.tar", BASE, buffer.getvalue(), {"Env": environment})

@@ -52,6 +52,10 @@ class Observer:
         self._large_reply = None
         self._locator.forget()
 
+    @property
+    def awaits_gpus(self) -> bool:
+        return self._locator.names_gpus and not self.nvidia.has_answered
+
     def ask_for_gpus(self) -> float | None:
         return self.nvidia.want(self._locator.unknown_gpus)
 

@@ -100,7 +100,8 @@ class Scanner:
         ledger = account(snapshot, rules)
         nrt = build_nrt(snapshot, ledger, rules)
         self.last_good, self.is_in_doubt = (snapshot, began), False
-        self.board.report("ledger", ledger.findings)
+        early = Kind.DEVICE_UNPLACED if self.observer.awaits_gpus else None  # else every start would warn
+        self.board.report("ledger", (finding for finding in ledger.findings if finding.kind is not early))
         self.metrics.scanned(ledger, time.monotonic() - began)
         log.debug("scanned", pods=len(snapshot.pods), seconds=round(time.monotonic() - began, 4))
         if kubelet_config is None:  # an object without its policy would switch the scheduler's filter off

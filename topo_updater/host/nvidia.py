@@ -49,7 +49,7 @@ class NvidiaInventory:
         self._asked_for: Set[str] = frozenset()
         self._thread: threading.Thread | None = None
         self._child: subprocess.Popen[bytes] | None = None
-        self.is_asking = False
+        self.is_asking = self.has_answered = False
         self.version = 0
         """Rises whenever an answer may have changed."""
         self.findings: tuple[Finding, ...] = ()
@@ -105,7 +105,7 @@ class NvidiaInventory:
         else:
             self.why_unknown = "NVML failed" if errors else "neither NVML nor /proc/driver/nvidia lists it"
         self._due_at = time.monotonic() + self._backoff.next_delay()
-        self.is_asking = False
+        self.is_asking, self.has_answered = False, True
         self._changed()
 
     def _changed(self) -> None:
