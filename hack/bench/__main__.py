@@ -7,7 +7,8 @@ import sys
 from hack.bench import limits, mock, node, scale
 from hack.testbed.api import NRTS
 from hack.testbed.cluster import Cluster, why_no_kubelet
-from hack.testbed.exporter import TOPO_UPDATER, Exporter
+from hack.testbed.exporter import Exporter
+from hack.testbed.installed import installed_wheel
 from hack.testbed.plugin import Plugin
 from hack.testbed.pods import GPU
 from hack.testbed.waiting import until
@@ -40,7 +41,7 @@ def measure(bed: Cluster, who: str, command: list[str], parts: list[str]) -> Non
             until(lambda: bed.api.allocatable("nvidia.com/gpucores") == "800")
             mock.annotation_changes(bed)
             mock.late_plugins(bed)
-        mock.replacements(bed, config, env)
+        mock.replacements(bed, [*command, config], env)
 
 
 def main() -> None:
@@ -56,7 +57,7 @@ def main() -> None:
     if reason := why_no_kubelet():
         sys.exit(reason)
     commands = {
-        "ours": [str(TOPO_UPDATER), "run"],
+        "ours": [str(installed_wheel() / "topo-updater"), "run"],
         **({"peer": shlex.split(options.peer)} if options.peer else {}),
     }
     with Cluster() as bed:

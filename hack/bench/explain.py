@@ -12,7 +12,7 @@ from hack import toolchain
 from hack.bench.workload import Churn
 from hack.testbed.api import Json
 from hack.testbed.cluster import Cluster, why_no_kubelet
-from hack.testbed.exporter import TOPO_UPDATER
+from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from topo_updater.kubelet.pod_resources import PodResources
 from topo_updater.topology.fingerprint import numa_bound_zones
 from topo_updater.topology.ledger import zone_name
@@ -72,7 +72,9 @@ def main() -> int:
     total: Counter[str] = Counter()
     for number, (policy, scope) in enumerate(product(get_args(Policy), get_args(Scope))):
         with Cluster(options.version, topologyManagerPolicy=policy, topologyManagerScope=scope) as bed:
-            total += (outcomes := run(bed, options.pods, options.seed * 100 + number))
+            bed.install_crd()
+            with Exporter(bed.launcher, [TOPO_UPDATER, "run"], bed.as_in_a_pod(bed.tokens["admin"])):
+                total += (outcomes := run(bed, options.pods, options.seed * 100 + number))
         print(json.dumps({"policy": policy, "scope": scope, **outcomes}), flush=True)
     print(json.dumps({**vars(options), "wrong": 0, **total}))
     return int(bool(total["wrong"]))

@@ -4,8 +4,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
-import sysconfig
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -14,7 +12,8 @@ from pathlib import Path
 from hack.bench.node import memory
 from hack.bench.probes import allocatable_calls, report
 from hack.testbed.cluster import Cluster
-from hack.testbed.exporter import TOPO_UPDATER, Exporter
+from hack.testbed.exporter import Exporter
+from hack.testbed.installed import installed_wheel
 from hack.testbed.plugin import Plugin
 from hack.testbed.pods import limits, pod
 from hack.testbed.waiting import until, until_equal
@@ -39,9 +38,7 @@ def _cold_libraries(bed: Cluster) -> Path:
     """A copy that no page cache holds, so that its pages count against the limit, as an image's do."""
     copy = bed.folder / "libraries"
     if not copy.exists():
-        shutil.copytree(
-            sysconfig.get_path("purelib"), copy, ignore=shutil.ignore_patterns("mypy*", "rattler")
-        )
+        shutil.copytree(next(installed_wheel().parent.glob("lib/*/site-packages")), copy)
         os.sync()
     for path in filter(Path.is_file, copy.rglob("*")):
         with path.open("rb") as file:
@@ -51,6 +48,7 @@ def _cold_libraries(bed: Cluster) -> Path:
 
 def under_limit(bed: Cluster, env: Mapping[str, str], mib: int, *, with_commands: bool) -> None:
     """On a node with 110 pods, of which a few are replaced."""
+    installed = installed_wheel()
     env = {**env, "PYTHONPATH": str(_cold_libraries(bed))}
 
     def admit(process: subprocess.Popen[bytes]) -> None:
@@ -58,16 +56,19 @@ def under_limit(bed: Cluster, env: Mapping[str, str], mib: int, *, with_commands
         (cgroup / "cgroup.procs").write_text(str(process.pid))
         process.send_signal(signal.SIGCONT)
 
-    with _cgroup(mib) as cgroup, Exporter(bed.launcher, [*_STOP_FIRST, TOPO_UPDATER, "run"], env) as daemon:
+    with (
+        _cgroup(mib) as cgroup,
+        Exporter(bed.launcher, [*_STOP_FIRST, installed / "topo-updater", "run"], env) as daemon,
+    ):
         admit(daemon.process)
         until(daemon.is_ready)
         for name in (f"burst-{index}" for index in range(100, 110)):
             bed.remove_pod(name)
             bed.run_pod(pod(name))
             daemon.http("/metrics")
-        probe = [sys.executable, "-m", "topo_updater.host.nvidia_probe", "/proc", ""]
+        probe = [installed / "python", "-P", "-m", "topo_updater.host.nvidia_probe", "/proc", ""]
         for command in ("dump", "doctor") if with_commands else ():
-            lines = (probe, [TOPO_UPDATER, command])
+            lines = (probe, [installed / "topo-updater", command])
             children = [
                 bed.launcher.popen([*_STOP_FIRST, *line], env, stdout=subprocess.DEVNULL) for line in lines
             ]

@@ -9,7 +9,7 @@ from hack.bench.node import arrival
 from hack.bench.probes import report, spread, state_file_writes
 from hack.testbed.api import NODE_PATH, NRTS, Recorder, zone_amounts
 from hack.testbed.cluster import Cluster
-from hack.testbed.exporter import TOPO_UPDATER, Exporter
+from hack.testbed.exporter import Exporter
 from hack.testbed.plugin import Plugin
 from hack.testbed.waiting import until
 from topo_updater.kubelet.pod_resources import PodResources
@@ -53,11 +53,8 @@ def annotation_changes(bed: Cluster) -> None:
     report("ours", "HAMi's annotation to kubelet", spread(times))
 
 
-def replacements(bed: Cluster, config: str, env: Mapping[str, str]) -> None:
-    old, new = (
-        Exporter(bed.launcher, [TOPO_UPDATER, "run", config, f"--port={port}"], env, port)
-        for port in (8081, 8082)
-    )
+def replacements(bed: Cluster, command: list[str], env: Mapping[str, str]) -> None:
+    old, new = (Exporter(bed.launcher, [*command, f"--port={port}"], env, port) for port in (8081, 8082))
     surges, restarts = [], []
     with old, new:
         new.kill()

@@ -15,6 +15,7 @@ from xxhash import xxh3_64_hexdigest
 
 from hack import toolchain
 from hack.testbed.archives import ARCHITECTURE, add_busybox, add_file, write_busybox_image, write_image
+from hack.testbed.installed import source_digest
 from hack.toolchain import REPO
 
 BASE = "localhost/python:bed"
@@ -24,8 +25,7 @@ _PYTHON = "3.12"
 
 def build_image(tag: str, architecture: str = ARCHITECTURE) -> Path:
     """An archive that containerd can import. It needs root."""
-    sources = [REPO / "Dockerfile", REPO / "pyproject.toml", *sorted(REPO.glob("topo_updater/**/*.py"))]
-    digest = xxh3_64_hexdigest(b"".join([tag.encode(), *(path.read_bytes() for path in sources)]))
+    digest = source_digest(tag.encode(), (REPO / "Dockerfile").read_bytes())
     folder = toolchain.once(f"image-{architecture}-{digest}", lambda it: _build(it, tag, architecture))
     return folder / "image.tar"
 

@@ -13,7 +13,8 @@ def test_the_object_foretells_kubelets_verdict(node):
     assert outcomes["admitted"] + outcomes["refused"] == 20 and outcomes["admitted"] and outcomes["refused"]
 
 
-def test_explain_agrees_with_kubelet(bed):
+def test_explain_agrees_with_kubelet(node, bed):
+    node.start()
     bed.reconfigure_kubelet(topologyManagerPolicy="restricted", topologyManagerScope="pod")
     outcomes = explain.run(bed, pods=10, seed=1)
     assert (outcomes["compared"], outcomes["wrong"]) == (10, 0)

@@ -91,6 +91,12 @@ def test_verdicts(explain, manifest, config, expected):
     assert expected in output and status == (": fits" not in output)
 
 
+def test_a_resource_whose_plugin_is_away_still_has_its_topology(explain):
+    away = replace(BUSY, allocatable=replace(BUSY.allocatable, devices={}), node_capacity={GPU: 4})
+    output = explain(pod("p", limits(2, 1)), snapshot=away)[1]
+    assert "TopologyAffinityError" in output and f"needs 1 {GPU}, has 0 free" in output
+
+
 def with_resources(resources):
     return f"kind: Pod\nspec: {{containers: [{{name: c, {resources}}}]}}"
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topo_updater.kubelet.device_plugin import encode_devices
+from topo_updater.kubelet.plugin_server import encode_devices
 from topo_updater.mock.listing import MAX_LIST_BYTES, Listing
 from topo_updater.mock.plan import MOST_PLAIN_IDS, Standing, plan
 from topo_updater.mock.record import Entry, format_record, parse_record

@@ -44,7 +44,7 @@ def _outcome(candidate: Candidate, snapshot: Snapshot, rules: Rules) -> Explanat
         return {
             "verdict": "refused",
             "reason": refusal.reason,
-            "cause": _cause(refusal, supply),
+            "cause": _cause(refusal, supply, short),
             "short": short,
         }
     if found := list(lacks(demand, snapshot)):
@@ -68,7 +68,7 @@ def _outcome(candidate: Candidate, snapshot: Snapshot, rules: Rules) -> Explanat
     return {"verdict": "admitted", "containers": containers}
 
 
-def _cause(refusal: Refusal, supply: Supply) -> str:
+def _cause(refusal: Refusal, supply: Supply, short: list[Explanation]) -> str:
     who = f"the container {refusal.container}" if refusal.container else "the pod as a whole"
     grouped = [zone for zone, group in sorted(refusal.stock.memory_groups) if len(group) > 1]
     if refusal.reason != UNALIGNED:
@@ -77,14 +77,13 @@ def _cause(refusal: Refusal, supply: Supply) -> str:
         cause = f"no single zone has all that {who} needs"
     else:
         cause = f"{who} cannot have each resource from the same zones, and from as few as on an empty node"
-    if grouped and any(map(is_memory, refusal.wanted)):
+    if not any(map(is_memory, refusal.wanted)):
+        return cause
+    if grouped:
         names = ", ".join(map(zone_name, grouped))
         return f"{cause}. Memory of {names} is in use across zones, so none of them serves alone"
-    if (
-        any(map(is_memory, refusal.wanted))
-        and refusal.reason != UNALIGNED
-        and splits_a_group(refusal.stock, supply.zones)
-    ):
+    only_memory = all(is_memory(one["resource"]) for one in short)
+    if only_memory and refusal.reason != UNALIGNED and splits_a_group(refusal.stock, supply.zones):
         return f"{cause}. A zone whose memory is in use on its own cannot join others"
     return cause
 

@@ -58,10 +58,14 @@ def possible_supplies(snapshot: Snapshot, ledger: Ledger, wanted: set[str]) -> I
         for block in pod.memory
         for zone in block.zones
     }
+    # With no healthy device left, only the pods and the object still tell that a resource has a topology.
+    in_use = (one.resources.devices.items() for pod in held for one in pod.pod.containers)
+    bound = {name for devices in in_use for name, of_pod in devices if any(group.zones for group in of_pod)}
+    bound |= snapshot.history.zone_bound
     unhealthy = {
         name: count
         for name, pool in pools.items()
-        if name not in managed and any(pool.size)
+        if name not in managed and (any(pool.size) or (not pool.size and name in bound))
         if (count := (snapshot.node_capacity or {}).get(name, 0) - sum(pool.size.values())) > 0
     }
     for places in product([(), *((zone,) for zone in zones)], repeat=len(unhealthy)):

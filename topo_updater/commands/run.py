@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from topo_updater.config.flags import Command
 from topo_updater.config.settings import Settings
+from topo_updater.daemon.allocator import be_frugal
 from topo_updater.daemon.app import Daemon
 from topo_updater.daemon.logs import configure_logging
 
@@ -20,6 +21,7 @@ COMMAND = Command(
 
 
 def main(settings: Settings, _options: Namespace) -> int:
+    be_frugal()
     configure_logging(settings)
     status = Daemon(settings).run()
     sys.stderr.flush()

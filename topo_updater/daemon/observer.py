@@ -1,8 +1,6 @@
 """Take one Snapshot of the node, or say why none can be trusted now."""
 
-import ctypes
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from topo_updater.base.findings import Finding
@@ -130,9 +128,3 @@ class Observer:
             DEVICE_STATE: before and before.devices,
         }
         return [finding for name, finding in unreadable.items() if in_use[name]]
-
-
-def hand_back_memory() -> None:
-    """glibc keeps what a large reply needed, unless it is told otherwise."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)

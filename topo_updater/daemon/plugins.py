@@ -10,7 +10,8 @@ import structlog
 
 from topo_updater.base.findings import Finding
 from topo_updater.daemon.worker import soonest
-from topo_updater.kubelet.device_plugin import DevicePlugin, encode_devices
+from topo_updater.kubelet.device_plugin import DevicePlugin
+from topo_updater.kubelet.plugin_server import encode_devices
 from topo_updater.mock.listing import Listing
 from topo_updater.mock.plan import Plan
 from topo_updater.mock.wishes import Wish
@@ -47,15 +48,15 @@ class Plugins:
         if plan.listing:
             self._running[name] = plugin = plugin or DevicePlugin(self._directory, name, self._on_change)
             if not plan.entry or plan.entry.count:
-                plugin.grants = [asdict(grant) for grant in wish.grants]
+                plugin.server.grants = [asdict(grant) for grant in wish.grants]
             if self.listings.get(name) != plan.listing:
                 self.listings[name] = plan.listing
-                plugin.send(encode_devices(plan.listing.devices(), healthy=plan.listing.healthy))
+                plugin.server.send(encode_devices(plan.listing.devices(), healthy=plan.listing.healthy))
                 log.info(
                     "listing devices", resource=name, count=plan.listing.count, healthy=plan.listing.healthy
                 )
         elif plugin:
-            plugin.send(b"")  # else kubelet would show the old capacity for five more minutes
+            plugin.server.send(b"")  # else kubelet would show the old capacity for five more minutes
             time.sleep(_LAST_LIST_SECONDS)
             plugin.disconnect()
             del self._running[name], self.listings[name]
@@ -67,8 +68,8 @@ class Plugins:
         for name, plugin in self._running.items():
             if name in self._displaced:
                 continue
-            lost = name not in offered and seen_at > plugin.changed_at + _KUBELET_PATIENCE
-            if lost and plugin.is_connected and self.listings[name].healthy:
+            lost = name not in offered and seen_at > plugin.server.sent_at + _KUBELET_PATIENCE
+            if lost and plugin.server.has_stream and self.listings[name].healthy:
                 log.info("kubelet dropped the resource and kept the stream; registering again", resource=name)
                 plugin.disconnect()
             delays.append(plugin.maintain())

@@ -11,11 +11,12 @@ from topo_updater.base.pacing import Backoff, TokenBucket
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.config.file import rules_of
 from topo_updater.config.settings import Settings
+from topo_updater.daemon.allocator import hand_back_memory
 from topo_updater.daemon.board import Board
 from topo_updater.daemon.doubt import UnsettledError
 from topo_updater.daemon.inputs import ConfigFile, KubeletConfigSource
 from topo_updater.daemon.metrics import Metrics
-from topo_updater.daemon.observer import Observer, hand_back_memory
+from topo_updater.daemon.observer import Observer
 from topo_updater.daemon.worker import soonest
 from topo_updater.topology.accounting import account
 from topo_updater.topology.nrt import Nrt, build_nrt, zone_resource_names
