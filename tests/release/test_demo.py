@@ -1,0 +1,21 @@
+import subprocess
+import sys
+
+from hack import demo
+from hack.toolchain import REPO
+
+
+def test_the_demo_on_the_real_kubelet(root):
+    output = subprocess.check_output([sys.executable, "-m", "hack.demo"], cwd=REPO, text=True)
+    assert (
+        "STAND-IN" not in output
+        and "held by default/trainer (2)" in output
+        and output.endswith("Cleaned up.\n")
+    )
+
+
+def test_the_demo_without_root_says_that_kubelet_is_a_stand_in(monkeypatch, capfd):
+    monkeypatch.setattr(demo, "why_no_kubelet", lambda: "a real kubelet needs root")
+    demo.main()
+    output = capfd.readouterr().out
+    assert "STAND-IN kubelet" in output and "held by default/trainer (2)" in output

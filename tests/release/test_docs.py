@@ -1,0 +1,105 @@
+"""The docs say what the code does."""
+
+import re
+import shlex
+from importlib import import_module
+
+import pytest
+import yaml
+from pydantic import BaseModel
+
+from hack.generate_manifests import CHART, render
+from hack.toolchain import REPO
+from tests.support.scenes import DATA
+from topo_updater.base.documents import parse_documents
+from topo_updater.base.findings import Kind
+from topo_updater.cli import COMMANDS
+from topo_updater.commands.doctor import CHECKS
+from topo_updater.config.file import Config
+from topo_updater.config.flags import NODE_FLAGS, parse_command_line
+from topo_updater.mock.record import parse_record
+
+PAGES = {
+    str(path.relative_to(REPO)): path.read_text() for path in [REPO / "README.md", *REPO.glob("docs/*.md")]
+}
+
+
+def blocks(label):
+    found = [block for text in PAGES.values() for block in re.findall(rf"(?ms)^```{label}\n(.*?)^```$", text)]
+    assert found
+    return found
+
+
+def first_column(page, heading):
+    section = PAGES[f"docs/{page}.md"].split(f"## {heading}\n")[1].split("\n## ")[0]
+    return {
+        name for cell in re.findall(r"(?m)^\| (.*?) \|", section) for name in re.findall(r"`(.*?)`", cell)
+    }
+
+
+def test_tables_list_what_exists():
+    assert first_column("configuration", "Flags") == {f"--{flag.name}" for flag in NODE_FLAGS}
+    assert first_column("troubleshooting", "Findings") == set(Kind)
+    assert first_column("troubleshooting", "doctor") == set(CHECKS)
+    documented = {name.partition(".")[0] for name in first_column("install", "Chart values")}
+    assert documented == yaml.safe_load((CHART / "values.yaml").read_text()).keys()
+
+
+def test_the_documented_defaults_are_the_real_ones():
+    rows = dict(re.findall(r"(?m)^\| `--([\w-]+)` \| (.*?) \|", PAGES["docs/configuration.md"]))
+    fixed = {flag.name: flag.default for flag in NODE_FLAGS if isinstance(flag.default, str) and flag.default}
+    assert {name: rows[name].strip("`") for name in fixed} == fixed
+
+
+def test_every_config_key_is_documented():
+    def keys(annotation):
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            for field in annotation.model_fields.values():
+                yield field.alias
+                yield from keys(field.annotation)
+        for inner in getattr(annotation, "__args__", ()):
+            yield from keys(inner)
+
+    words = set(re.findall(r"\w+", PAGES["docs/configuration.md"]))
+    assert "containerPath" in set(keys(Config)) <= words
+
+
+def test_example_configs_values_and_records_are_valid(tmp_path):
+    for block in blocks("yaml config"):
+        assert Config.read(*parse_documents(block)) != Config()
+    for block in blocks("yaml values"):
+        (tmp_path / "values.yaml").write_text(block)
+        assert "kind: DaemonSet" in render(f"--values={tmp_path}/values.yaml")
+        Config.read(yaml.safe_load(block).get("config", {}))
+    assert all(map(parse_record, blocks("json record")))
+
+
+def test_example_commands_parse():
+    commands = {name: import_module(f"topo_updater.commands.{name}").COMMAND for name in COMMANDS}
+    text = "\n".join([*blocks("sh"), *(command.examples for command in commands.values())])
+    lines = re.findall(rf"topo-updater ({'|'.join(COMMANDS)})\b([^|<>#\n]*)", text)
+    assert len(lines) > 15
+    for name, arguments in lines:
+        parse_command_line(commands[name], shlex.split(arguments), {})
+
+
+@pytest.mark.parametrize("block", blocks("console"), ids=lambda block: block.split()[2])
+def test_example_output_is_the_real_one(cli, tmp_path, monkeypatch, block):
+    """`...` stands for lines that are left out."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "node.json").write_bytes((DATA / "snapshot-v1.json").read_bytes())
+    (tmp_path / "pod.yaml").write_text(blocks("yaml pod")[0])
+    command, _, shown = block.partition("\n")
+    output = cli(*command.split()[2:])[1]
+    assert re.fullmatch(".*".join(map(re.escape, shown.split("\n...\n"))), output, re.S), output
+
+
+def test_links_and_make_targets_exist():
+    targets = set(re.search(r"\.PHONY:(.*)", (REPO / "Makefile").read_text())[1].split())
+    for page, text in PAGES.items():
+        assert set(re.findall(r"(?m)(?:^|`|sudo )make ([a-z]+)", text)) <= targets, page
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+            target = ((REPO / page).parent / path) if path else REPO / page
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+            slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert target.exists() and (not anchor or anchor in slugs), (page, path, anchor)
