@@ -41,7 +41,7 @@ monitoring:  # the first two need the Prometheus operator
 port: 8080
 # The daemon, the NVML child and one debugging command; see docs/performance.md.
 resources:
-  requests: {cpu: 10m, memory: 64Mi}
+  requests: {cpu: 10m, memory: 80Mi}
   limits: {memory: 192Mi}
 priorityClassName: system-node-critical
 tolerations: [{operator: Exists}]

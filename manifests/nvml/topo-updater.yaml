@@ -112,7 +112,7 @@ spec:
               memory: 192Mi
             requests:
               cpu: 10m
-              memory: 64Mi
+              memory: 80Mi
           securityContext:
             runAsUser: 0  # kubelet's socket and state files belong to root
             readOnlyRootFilesystem: true
