@@ -1,6 +1,7 @@
 """Pick a command, and import only that one."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -54,6 +55,8 @@ def nfd_main() -> int:
 def _run(name: str, arguments: Sequence[str]) -> int:
     if name == "run":  # until the loop takes over, there is nothing to wind down
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # outside text must print in any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own lines would break the JSON log
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     from topo_updater.config.flags import parse_command_line

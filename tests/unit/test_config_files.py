@@ -64,6 +64,8 @@ def resource(fields):
         ("excludeList: {'*': cpu}", "must be a list"),
         ("mock: {}\nmock: {}", "appears twice"),
         ("mock:\n\thami: {}", "spaces, not tabs"),
+        ("mock:\u00a0{}\noverlay: []", "non-breaking space"),
+        ("```yaml\nmock: {}\n```", "Markdown fence"),
         ("- a", "must be a mapping"),
         (b"mock: \xff", "save the file as UTF-8"),
         ("inference: {publish: maybe}", "inference.publish: must be"),

@@ -92,6 +92,11 @@ def test_outside_text_cannot_steer_the_terminal(table):
     )
 
 
+def test_any_name_prints_in_an_ascii_locale(table):
+    sys.stdout.reconfigure(encoding="ascii")
+    assert "Zo\\xeb" in table(scene(node_name="Zo\xeb"))
+
+
 def test_colour_only_on_a_terminal_and_never_under_no_color(table, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)

@@ -17,6 +17,11 @@ MAX_DEPTH = 50
 MAX_VALUES = 200_000
 
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
+_PASTE_FAULTS = {
+    "\t": "indent with spaces, not tabs",
+    "\u00a0": "replace the non-breaking space with a plain one",
+    "```": "remove the Markdown fence",
+}
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 
 
@@ -63,8 +68,8 @@ def parse_documents(text: str) -> list[Any]:
             raise BadInputError(_TOO_DEEP) from None
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        on_tab = mark and "\t" in "".join(text.splitlines()[mark.line : mark.line + 1])
-        fix = "indent with spaces, not tabs" if on_tab else "correct the YAML there"
+        near = "".join(text.splitlines()[max(0, mark.line - 1) : mark.line + 1]) if mark else ""
+        fix = next((fix for sign, fix in _PASTE_FAULTS.items() if sign in near), "correct the YAML there")
         raise BadInputError(f"{where}{printable(error.problem)}; {fix}") from None
     except BadInputError:
         raise

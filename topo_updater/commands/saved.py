@@ -72,7 +72,7 @@ def _parse(data: bytes) -> Saved:
         raise BadInputError(f"not a snapshot ({printable(error, 100)}); {_SAVE_AGAIN}") from None
     if not isinstance(document, dict) or document.get("kind") != KIND:
         raise BadInputError(f"not a snapshot (its kind is not {KIND}); {_SAVE_AGAIN}")
-    if str(document.get("version")) != str(VERSION):
+    if document.get("version") not in (VERSION, str(VERSION)):
         raise BadInputError(
             f"its version is {quoted(document.get('version'))}, not {VERSION}; upgrade topo-updater"
         )

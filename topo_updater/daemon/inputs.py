@@ -1,6 +1,7 @@
 """Our config file and kubelet's configuration. Both keep their last good value through a fault."""
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from topo_updater.kubelet.configuration import configz_uri, read_kubelet_config
 from topo_updater.topology.snapshot import KubeletConfig
 
 log = structlog.get_logger()
+_EDITOR_SECONDS = 0.2
 
 
 class ConfigFile:
@@ -31,6 +33,9 @@ class ConfigFile:
     def reload(self) -> None:
         try:
             found = read_config(self._path)
+            if found in (None, Config()) and self.value != Config():
+                time.sleep(_EDITOR_SECONDS)  # while an editor saves, the file is gone or empty
+                found = read_config(self._path)
             if found is None and self._has_existed:
                 raise BadInputError(
                     f"{printable(self._path)} has gone; to have no config, leave an empty file"
