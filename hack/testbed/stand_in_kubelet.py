@@ -104,7 +104,11 @@ class StandInKubelet:
             self._server.stop(0).wait()
 
     def configure(self, **config: Any) -> None:
-        self.write_state("config.yaml", {"kind": "KubeletConfiguration", **config})
+        managers = {
+            "cpuManagerPolicy": "static",
+            "memoryManagerPolicy": "Static" if "memory" in self.offer else "",
+        }
+        self.write_state("config.yaml", {"kind": "KubeletConfiguration", **managers, **config})
 
     def set_devices(self, devices: Mapping[str, Devices]) -> None:
         self._devices |= devices

@@ -23,6 +23,7 @@ kubelet:
 
 mock:
   enabled: false  # adds the rights and mounts that config.mock needs
+  surge: true  # an update starts the new pod first; on a full node that can preempt another pod
 
 nvml:
   # Only MIG slices need NVML. The pod then starts only on nodes that have this runtime class.
@@ -44,6 +45,7 @@ resources:
   requests: {cpu: 10m, memory: 80Mi}
   limits: {memory: 192Mi}
 priorityClassName: system-node-critical
+priorityClassQuota: false  # GKE admits a critical pod outside kube-system only under such a quota
 tolerations: [{operator: Exists}]
 nodeSelector: {kubernetes.io/os: linux}
 affinity: {}

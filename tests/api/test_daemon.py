@@ -52,6 +52,7 @@ def test_follow_up_writes_are_few_and_change_no_content(rig):
 
 def test_hugepages_and_online_cpus_are_read_again(rig):
     rig.kubelet.offer = {"cpu_ids": rig.kubelet.offer["cpu_ids"]}
+    rig.kubelet.configure(topologyManagerPolicy="single-numa-node")
     rig.kubelet.set_devices({})
     rig.start("--sleep-interval=200ms")
     rig.kubelet.machine.put("sys/devices/system/cpu/online", "0-29")
@@ -118,6 +119,19 @@ def test_a_pod_event_does_not_fetch_a_large_reply_again(rig):
     assert rig.kubelet.calls["GetAllocatableResources"] == calls
     rig.kubelet.set_devices({GPU: {str(index): [index % 2] for index in range(5000)}})
     until_equal(lambda: rig.api.amounts(GPU), [2500, 2498])
+
+
+def test_beside_a_large_reply_a_plugin_that_returns_unchanged_is_seen(rig):
+    many, kubelet = {str(index): [0] for index in range(6000)}, rig.kubelet
+    kubelet.set_devices({"a/many": many, GPU: {"g": [1]}})
+    checkpoint = "device-plugins/kubelet_internal_checkpoint"
+    before = json.loads((kubelet.directory / checkpoint).read_text())
+    kubelet.set_devices({GPU: {}})
+    kubelet.write_state(checkpoint, before)  # kubelet writes none when a plugin stops
+    rig.start()
+    stays_equal(lambda: rig.api.amounts(GPU), [None, None], 2)
+    kubelet.set_devices({GPU: {"g": [1]}})
+    until_equal(lambda: rig.api.amounts(GPU), [0, 1], 20)
 
 
 def test_without_state_files_and_pods_it_falls_back_to_list(rig):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pytest
 
@@ -9,6 +10,7 @@ from hack.testbed.api import NODE, NODE_PATH, NRTS, PODS
 from hack.testbed.pods import GPU, pod
 from hack.testbed.waiting import until
 from tests.support.cluster import grant, rule, set_metadata, set_status
+from tests.support.scenes import DATA
 
 TAINT = {"key": "example.com/wait", "effect": "NoSchedule"}
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
@@ -33,6 +35,7 @@ def test_a_healthy_node_has_no_fault(rig):
             "kubelet-config",
             "topologyManagerPolicy",
         ),
+        (lambda kubelet: kubelet.configure(cpuManagerPolicy="none"), "kubelet-config", "does not say so"),
         (lambda kubelet: shutil.rmtree(kubelet.machine.sysfs), "sysfs", "Mount the host's /sys"),
         (
             lambda kubelet: kubelet.set_devices({GPU: {"0000:3b:00.0": None}}),
@@ -75,6 +78,14 @@ def test_a_rival_by_its_writes_and_by_its_pod(rig):
     rig.api.call("PATCH", f"{NRTS}/{NODE}?fieldManager=koordlet", {"zones": []})
     found = rig.faults()["rival-writer"]
     assert "also written by koordlet" in found and "default/nfd-topology-updater" in found
+
+
+def test_the_exporter_that_we_replaced_is_no_rival(rig):
+    left = json.loads((DATA / "recordings/nfd-object.json").read_text()) | {"metadata": {"name": NODE}}
+    rig.bed.kubectl("apply", "--server-side", "--field-manager=nfd", "-f-", stdin=json.dumps(left))
+    time.sleep(1.1)  # the times of managed fields are whole seconds
+    rig.command("run", "--oneshot")
+    assert rig.faults() == {}
 
 
 def test_why_mock_resources_are_not_advertised(rig):

@@ -112,6 +112,15 @@ def test_a_forbidden_reference_is_reported_and_retried(rig):
     expect(rig, "6")
 
 
+def test_a_right_to_write_status_that_comes_late_is_used(rig):
+    rig.use_token(grant(rig.bed, "late", USUAL[0], rule("", "nodes pods", "list watch")))
+    rig.configure({"mock": {"resources": [{"name": SEATS, "count": 500_001}]}})
+    daemon = rig.start()
+    until(lambda: daemon.findings("mock-held-back"))
+    grant(rig.bed, "late", *USUAL)
+    expect(rig, "500001")
+
+
 def test_hamis_annotation_gate_and_config_map_arrive_in_any_order(rig):
     reference, memory = "kube-system/hami-scheduler-device", "nvidia.com/gpumem"
     rig.configure({"mock": {"hami": {"transport": "node-status"}}})
@@ -131,6 +140,9 @@ def test_hamis_annotation_gate_and_config_map_arrive_in_any_order(rig):
     rig.bed.apply(config_map(reference, **{"device-config.yaml": "nvidia: {resourceMemoryName: a/mem}"}))
     expect(rig, "15361", "a/mem")
     expect(rig, None, memory)
+    rig.bed.kubectl("-n", "kube-system", "delete", "configmap", "hami-scheduler-device")
+    until(lambda: "has gone" in daemon.log_text())
+    stays_equal(lambda: rig.api.allocatable("a/mem"), "15361", 0.5)
 
 
 def test_a_device_config_file_is_followed(rig):

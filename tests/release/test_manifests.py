@@ -66,12 +66,19 @@ def test_another_kubelet_directory_keeps_the_usual_plugins_directory():
 
 
 def test_the_optional_parts():
-    switches = ("nvml.enabled", "monitoring.podMonitor", "monitoring.alerts", "monitoring.dashboard")
+    switches = (
+        "nvml.enabled",
+        "monitoring.podMonitor",
+        "monitoring.alerts",
+        "monitoring.dashboard",
+        "priorityClassQuota",
+    )
     found = objects(
         *(f"{name}=true" for name in switches), "crd.install=false", 'monitoring.labels={"release": "p"}'
     )
     assert pod_spec(found)["runtimeClassName"] == "nvidia" and "CustomResourceDefinition" not in found
     assert found["PrometheusRule"]["spec"] == yaml.safe_load((CHART / "monitoring/alerts.yaml").read_text())
+    assert "system-node-critical" in str(found["ResourceQuota"]["spec"]["scopeSelector"])
     assert found["PodMonitor"]["metadata"]["labels"]["release"] == "p"
 
 

@@ -66,6 +66,8 @@ def resource(fields):
         ("mock:\n\thami: {}", "spaces, not tabs"),
         ("mock:\u00a0{}\noverlay: []", "non-breaking space"),
         ("```yaml\nmock: {}\n```", "Markdown fence"),
+        ("excludeList: !!map [a]", "not valid YAML"),
+        (resource("zones: {0: 50000, 1: 50000}"), "the limit of 90000"),
         ("- a", "must be a mapping"),
         (b"mock: \xff", "save the file as UTF-8"),
         ("inference: {publish: maybe}", "inference.publish: must be"),

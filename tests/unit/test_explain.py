@@ -13,7 +13,7 @@ from topo_updater.commands.saved import Saved, save
 from topo_updater.topology.rules import Rules
 
 BUSY = scene(
-    holder("trainer", range(1, 8), gpus=[group("g2 g3", 1)], requests={"cpu": 7000, "a/seats": 3}),
+    holder("trainer", range(1, 8), uid="u", gpus=[group("g2 g3", 1)], requests={"cpu": 7000, "a/seats": 3}),
     node_allocatable={"pods": 110, "memory": 57 * GIB, "a/seats": 4},
     node_millicpus=30_000,
 )
@@ -108,6 +108,7 @@ def with_resources(resources):
         ("just words", "not a Kubernetes object"),
         ("kind: Pod\nspec:", "containers: is missing"),
         ("kind: Job\nspec: {template: {spec: {contaners: [{}]}}}", "did you mean containers?"),
+        (with_resources("resources: , limits: {cpu: 1}"), "limits belongs under resources"),
         (with_resources("resource: {}"), "did you mean resources?"),
         (with_resources("resources: {limit: {}}"), "did you mean limits?"),
         (with_resources("resources: {limits: {memroy: 1Gi}}"), "did you mean memory?"),
@@ -120,6 +121,10 @@ def with_resources(resources):
 def test_a_wrong_file_exits_2_and_names_the_cause(explain, text, message):
     status, output, errors = explain(text)
     assert (status, output) == (2, "") and message in errors
+
+
+def test_a_device_request_without_its_limit_gets_a_note(explain):
+    assert "API server refuses" in explain(with_resources(f"resources: {{requests: {{{GPU}: 1}}}}"))[1]
 
 
 def test_null_values_are_no_values(explain):

@@ -62,7 +62,17 @@ def mutations(draw, sample):
 
 def spliced(*samples):
     pieces = st.text(max_size=4) | st.sampled_from(
-        [*ODD, *"&*![]{}:,-|>?%\n\t", "!!int ", "!!binary ", "!!set ", "<<: "]
+        [
+            *ODD,
+            *"&*![]{}:,-|>?%\n\t",
+            "!!int ",
+            "!!binary ",
+            "!!set ",
+            "!!map ",
+            "!!seq ",
+            "!!timestamp ",
+            "<<: ",
+        ]
     )
     cut = st.builds(
         lambda text, at, width, new: text[:at] + new + text[at + width :],

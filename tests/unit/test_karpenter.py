@@ -70,6 +70,18 @@ def test_overlapping_entries_never_conflict_and_the_narrower_wins():
     )
 
 
+def test_a_pool_that_opts_out_is_promised_nothing():
+    resources = [
+        {"name": "a/b", "count": 0, "nodeSelector": {POOL_LABEL: "locked"}},
+        {"name": "a/b", "count": 9},
+    ]
+    overlays = from_config((), Config.read({"mock": {"resources": resources}}).mock).objects
+    assert [seen_by_karpenter(overlays, {POOL_LABEL: pool}) for pool in ("locked", "open")] == [
+        {"a/b": "0"},
+        {"a/b": "9"},
+    ]
+
+
 OURS = {"key": "a/wait", "effect": "NoSchedule"}
 
 

@@ -122,6 +122,10 @@ def _notes(candidate: Candidate, snapshot: Snapshot) -> Iterator[str]:
         return
     if snapshot.node_allocatable is None:
         yield "The Node was not read, so its totals are not checked."
+    elif snapshot.pods and not any(pod.uid for pod in snapshot.pods):
+        yield "The other pods' requests were not read, so the Node's totals may still refuse it."
+    if unlimited := candidate.without_limit:
+        yield f"The API server refuses this pod: give {', '.join(unlimited)} a limit that equals its request."
     for name in sorted(candidate.demand.total()):
         known = name in (snapshot.node_allocatable or ()) or is_plugin_resource(name, snapshot)
         if "/" in name and not known:

@@ -47,6 +47,7 @@ class _Resources(Model):
 
 class _Container(ForeignModel):
     catches_typos: ClassVar = True
+    misplaced: ClassVar = {"limits": "resources", "requests": "resources"}
     name: str = ""
     restart_policy: str = ""
     resources: _Resources | None = None
@@ -67,6 +68,7 @@ class Candidate:
     name: str
     demand: Demand
     has_claims: bool
+    without_limit: tuple[str, ...]
 
 
 def candidates_in(documents: Sequence[Any]) -> list[Candidate]:
@@ -103,7 +105,12 @@ def _in_object(document: Any, kind: str = "") -> Iterator[Candidate]:
         claims = any((one["resources"] or {}).get("claims") for one in containers)
         label = name if len(specs) == 1 else f"{name} {path}"
         yield Candidate(
-            kind or "Pod", str(metadata.get("namespace") or "default"), label, demand_of(checked), claims
+            kind or "Pod",
+            str(metadata.get("namespace") or "default"),
+            label,
+            demand_of(checked),
+            claims,
+            _without_limit(containers),
         )
 
 
@@ -124,6 +131,18 @@ def _pod_specs(holder: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 def _is_containers(item: tuple[object, object]) -> bool:
     """Misspelt too, so that it gets an error and is not passed over."""
     return isinstance(item[1], list) and bool(near_miss(str(item[0]), ["containers"]))
+
+
+def _without_limit(containers: Sequence[dict[str, Any]]) -> tuple[str, ...]:
+    """Extended resources and hugepages cannot be overcommitted."""
+    given = [container["resources"] for container in containers if container["resources"]]
+    unequal = {
+        name
+        for resources in given
+        for name, text in resources["requests"].items()
+        if name not in _NATIVE and parse_quantity(text) != parse_quantity(resources["limits"].get(name, 0))
+    }
+    return tuple(sorted(unequal))
 
 
 def _check_containers(containers: Sequence[dict[str, Any]], pod: str) -> None:

@@ -66,7 +66,7 @@ def possible_supplies(snapshot: Snapshot, ledger: Ledger, wanted: set[str]) -> I
         name: count
         for name, pool in pools.items()
         if name not in managed and (any(pool.size) or (not pool.size and name in bound))
-        if (count := (snapshot.node_capacity or {}).get(name, 0) - sum(pool.size.values())) > 0
+        if (count := _capacity(snapshot, name) - sum(pool.size.values())) > 0
     }
     for places in product([(), *((zone,) for zone in zones)], repeat=len(unhealthy)):
         larger = {
@@ -74,6 +74,11 @@ def possible_supplies(snapshot: Snapshot, ledger: Ledger, wanted: set[str]) -> I
             for (name, count), place in zip(unhealthy.items(), places, strict=True)
         }
         yield Supply(snapshot.config, zones, pools | larger, groups)
+
+
+def _capacity(snapshot: Snapshot, name: str) -> int:
+    """For ten seconds, a new resource is in kubelet's checkpoint and not yet on the Node."""
+    return (snapshot.node_capacity or {}).get(name, int(bool(snapshot.state.registered.get(name))))
 
 
 def _zone_pool(ledger: Ledger, name: str) -> Pool:

@@ -73,7 +73,13 @@ def parse_documents(text: str) -> list[Any]:
         raise BadInputError(f"{where}{printable(error.problem)}; {fix}") from None
     except BadInputError:
         raise
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # a tag with a wrong value
+    except (
+        yaml.YAMLError,
+        ValueError,
+        LookupError,
+        AttributeError,
+        TypeError,
+    ) as error:  # a tag with a wrong value
         raise BadInputError(f"not valid YAML: {printable(' '.join(str(error).split()), 200)}") from None
 
 

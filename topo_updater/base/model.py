@@ -1,5 +1,6 @@
 """Typed views of documents that people write, with errors that name the key and the fix."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -27,6 +28,8 @@ class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=to_camel, defer_build=True)
     catches_typos: ClassVar = False
     """For another project's format: whether a near miss of a key that we read is an error."""
+    misplaced: ClassVar[Mapping[str, str]] = {}
+    """Keys that belong one level down, under the key given."""
 
     @model_validator(mode="before")
     @classmethod
@@ -39,6 +42,8 @@ class Model(BaseModel):
             alias = known.get(str(key).lower())
             if alias is None and cls.model_config["extra"] == "forbid":
                 raise BadInputError(f"unknown key {quoted(key)}; {suggestion(str(key), known.values())}")
+            if alias is None and key in cls.misplaced:
+                raise BadInputError(f"{key} belongs under {cls.misplaced[key]}; indent it")
             if alias is None and cls.catches_typos and (meant := near_miss(str(key), known.values())):
                 raise BadInputError(f"unknown key {quoted(key)}; did you mean {meant}?")
             if alias in normalised:

@@ -110,10 +110,15 @@ class ApiNrt:
     @classmethod
     def of(cls, nrt: Json) -> "ApiNrt":
         metadata, content = nrt["metadata"], content_of(nrt)
+        entries = metadata.get("managedFields") or ()
+        # An earlier exporter keeps its entry for each field whose value we never had to change.
+        ours = max(
+            (one.get("time", "") for one in entries if one.get("manager") == FIELD_MANAGER), default=""
+        )
         writers = {
-            entry.get("manager", "")
-            for entry in metadata.get("managedFields") or ()
-            if any(f"f:{key}" in entry.get("fieldsV1", ()) for key in content)
+            one.get("manager", "")
+            for one in entries
+            if one.get("time", "") >= ours and any(f"f:{key}" in one.get("fieldsV1", ()) for key in content)
         }
         owners = tuple(owner["uid"] for owner in metadata.get("ownerReferences") or ())
         return cls(content, owners, tuple(sorted(writers - {FIELD_MANAGER})))

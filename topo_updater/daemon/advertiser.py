@@ -12,7 +12,7 @@ from topo_updater.cluster.objects import ApiNode
 from topo_updater.daemon.board import Board
 from topo_updater.daemon.inputs import ConfigFile
 from topo_updater.daemon.mock_inputs import MockInputs, Wanted
-from topo_updater.daemon.node_status import NodeStatus
+from topo_updater.daemon.node_status import NodeStatus, Target
 from topo_updater.daemon.plugins import Plugins
 from topo_updater.daemon.scanner import Scanner
 from topo_updater.daemon.standings import SIBLING, Standings
@@ -65,7 +65,6 @@ class Advertiser:
         self._since = {key: since for key, since in self._since.items() if key in self._lasting}
         delay = soonest(
             self.plugins.maintain(snapshot.allocatable.devices, seen_at),
-            self._write(plans, node) if plans or self._adopted else None,
             _RIVAL_POLL if any(kind == "rival" for kind, _ in self._since) else None,
             *(
                 left
@@ -73,13 +72,11 @@ class Advertiser:
                 if (left := since + GATE_PATIENCE - time.monotonic()) > 0
             ),
         )
+        self._write(plans, node)
         findings += [one.finding for one in plans.values() if one.finding]
-        self.board.report("mock", [*findings, *self.plugins.findings(), *self.status.findings])
+        self.board.report("mock", [*findings, *self.plugins.findings()])
         self.advertised = {
-            **{
-                (name, "device-plugin"): listing.count * listing.healthy
-                for name, listing in self.plugins.listings.items()
-            },
+            **{(name, "device-plugin"): count for name, count in self.plugins.counts().items()},
             **{
                 (name, "node-status"): node.allocatable.get(name, 0)
                 for name, one in plans.items()
@@ -106,20 +103,28 @@ class Advertiser:
 
     def _advertise(self, name: str, wanted: Wanted, node: ApiNode, snapshot: Snapshot) -> Plan:
         entry, pods = self._record.get(name), self.watches.pods.view.items
-        hami_is_silent = bool(entry and entry.hami and wanted.hami_is_unknown)
-        wish = wanted.wishes.get(name) or Wish(None if hami_is_silent else 0, from_hami=hami_is_silent)
+        wish = wanted.wishes.get(name, Wish(0))
+        if name not in wanted.wishes and entry and entry.hami and wanted.hami_is_unknown:
+            wish = Wish(None, transport=entry.transport, from_hami=True)
         if wish.gate_closed and self._lasted("gate", name) >= GATE_PATIENCE:
             wish = replace(wish, count=0)
         standing = self.standings.of(
-            name, snapshot, node, None if pods is None else pods.values(), entry, self.plugins.socket_of(name)
+            name,
+            snapshot,
+            node,
+            None if pods is None else pods.values(),
+            entry,
+            self.plugins.socket_of(name),
+            self.plugins.inherited.get(name, set()),
         )
         result = plan(name, wish, replace(standing, may_write_status=self.status.may_write))
-        if standing.rival and self._lasted("rival", name) < _HAND_OVER_PATIENCE and standing.rival == SIBLING:
+        contested = standing.rival and (wish.count != 0 or entry)
+        if contested and self._lasted("rival", name) < _HAND_OVER_PATIENCE and standing.rival == SIBLING:
             result = replace(result, entry=entry, finding=None)
         self.plugins.apply(name, result, wish, has_rival=bool(standing.rival))
         return result
 
-    def _write(self, plans: Mapping[str, Plan], node: ApiNode) -> float | None:
+    def _write(self, plans: Mapping[str, Plan], node: ApiNode) -> None:
         amounts: dict[str, int | None] = {name: one.status for name, one in plans.items() if one.status}
         ended = [name for name in self._record if not plans[name].entry and not plans[name].leave_alone]
         amounts |= dict.fromkeys(ended)
@@ -128,7 +133,7 @@ class Advertiser:
         self._record = {name: self._record[name] for name in ended if name in node.capacity} | {
             name: entry for name, entry in record.items() if name in self._record or not plans[name].status
         }
-        return self.status.sync(node, amounts, record)
+        self.status.want(Target(node, amounts, record) if plans or self._adopted else None)
 
     def _lasted(self, state: str, name: str) -> float:
         self._lasting.add((state, name))

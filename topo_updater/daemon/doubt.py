@@ -10,6 +10,7 @@ from topo_updater.kubelet.pod_resources import Instance
 from topo_updater.topology.snapshot import Snapshot
 
 _STARTING_SECONDS = 5  # it takes about one
+_BLIND_SECONDS = 60
 _ADMISSION_SECONDS = 0.3
 _UNVERIFIED_ADMISSION_SECONDS = 0.05  # it takes about 0.02
 
@@ -38,7 +39,8 @@ class RestartGuard:
         if instance != self._seen:
             self._seen = instance
             self._started_at = time.monotonic() - max(0, time.time() - instance.started_at)
-        young = time.monotonic() - self._started_at < _STARTING_SECONDS
+        blind = api_pods is None and not now.pods  # nothing tells a slow start from an empty node
+        young = time.monotonic() - self._started_at < (_BLIND_SECONDS if blind else _STARTING_SECONDS)
         if reason := _lacks_api_pods(now, api_pods, young) or (young and _lacks_more(now, before, api_pods)):
             fix = "The last good object stands. If this lasts, see that kubelet reaches the API server"
             raise FindingError(Kind.KUBELET_STARTING, "kubelet", f"kubelet is starting: {reason}", fix)

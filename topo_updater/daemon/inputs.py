@@ -40,7 +40,7 @@ class ConfigFile:
                 raise BadInputError(
                     f"{printable(self._path)} has gone; to have no config, leave an empty file"
                 )
-        except BadInputError as error:
+        except Exception as error:  # this runs on the main loop, and one edit reaches every node
             self.findings = [
                 Finding(Kind.CONFIG_INVALID, str(error), str(error), "The last good config stays")
             ]
@@ -60,6 +60,7 @@ class KubeletConfigSource:
         self._watches = watches
         self._on_change = on_change
         self._backoff = Backoff(0.1, 5)
+        self._fallback = Backoff(1, 600)
         self._read: KubeletConfig | None = None
         self._served_by = ""
         self._tried: list[str] = []
@@ -78,7 +79,7 @@ class KubeletConfigSource:
     def refresh(self) -> float | None:
         """Returns the seconds after which to try again, if it failed."""
         before = self._read, self.findings
-        errors = []
+        errors: list[FindingError] = []
         self._tried = uris = self._uris()
         # The file misses kubelet's flags and drop-ins, so it never replaces what /configz has told.
         for uri in uris[:1] if self._served_by in uris[:1] else uris:
@@ -86,6 +87,9 @@ class KubeletConfigSource:
                 self._read = read_kubelet_config(
                     uri, self._settings.api_auth_token_file, self._settings.kubelet_ca_file
                 )
+                if errors and uri != self._served_by:
+                    cause = errors[0].finding.message
+                    log.info("using kubelet's config file, which misses its flags", source=uri, cause=cause)
                 self._served_by, self.findings = uri, []
                 break
             except FindingError as error:
@@ -97,7 +101,8 @@ class KubeletConfigSource:
         if self.findings:
             return self._backoff.next_delay()
         self._backoff.reset()
-        return None
+        may_pass = errors and "403" not in errors[0].finding.message
+        return self._fallback.next_delay() if may_pass else None
 
     def _uris(self) -> list[str]:
         settings = self._settings

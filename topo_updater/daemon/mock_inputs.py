@@ -33,6 +33,7 @@ class Wanted:
 class MockInputs:
     def __init__(self, settings: Settings, client: Client, on_change: Callable[[], None] | None) -> None:
         self._settings = settings
+        self._has_existed = ""
         self.config_maps = ConfigMaps(client, on_change)
 
     def wanted(self, config: Mock, node: ApiNode, zones: Set[int]) -> Wanted:
@@ -63,8 +64,15 @@ class MockInputs:
                 return read_device_config(file)
             if hami.config_map not in config_maps:
                 return None
-            data = config_maps[hami.config_map] or {}
-            return _vendors_in(next((data[key] for key in _DEVICE_CONFIG_KEYS if key in data), ""))
+            data = config_maps[hami.config_map]
+            if data is None and self._has_existed == hami.config_map:
+                raise BadInputError("has gone, and the built-in names and factor may differ")
+            if data is None:
+                return configured_vendors()
+            self._has_existed = hami.config_map
+            if (key := next((key for key in _DEVICE_CONFIG_KEYS if key in data), None)) is None:
+                raise BadInputError(f"has no key {_DEVICE_CONFIG_KEYS[0]}")
+            return _vendors_in(data[key])
         except BadInputError as error:
             findings.append(
                 bad_input("HAMi's device config" if file else f"the ConfigMap {hami.config_map}", error)

@@ -1,4 +1,4 @@
-"""Wire together the two jobs of the mock: advertising resources, and lifting the startup taint."""
+"""Wire the jobs of the mock together: advertising, writing the status, and lifting the startup taint."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -36,6 +36,7 @@ class MockJobs:
         writer = NodeWriter(client, settings.node_name)
         self.inputs = MockInputs(settings, client, self.wake)
         self._plugins = Plugins(settings.plugins_dir, self.wake)
+        status = NodeStatus(writer, watches, board, self.wake)
         lifter = TaintLifter(config, watches, writer, board, lambda: self.advertiser.wanted, object_problem)
         self._lifting = Worker("lifter of the startup taint", lifter.step, board)
         self.advertiser: Advertiser = Advertiser(
@@ -45,13 +46,13 @@ class MockJobs:
             self.inputs,
             Standings(settings.plugins_dir),
             self._plugins,
-            NodeStatus(writer, watches),
+            status,
             board,
             watch_folders,
             self._lifting.wake,
         )
         self._advertising = Worker("advertiser of mock resources", self.advertiser.step, board)
-        self.workers = [self._advertising, self._lifting]
+        self.workers = [self._advertising, status.worker, self._lifting]
 
     def wake(self) -> None:
         self._advertising.wake()

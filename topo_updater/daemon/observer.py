@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 from topo_updater.base.findings import Finding
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.cluster.objects import ApiPod
 from topo_updater.config.settings import Settings
 from topo_updater.daemon.doubt import AdmissionGuard, RestartGuard, UnsettledError
+from topo_updater.daemon.large_reply import LargeReply
 from topo_updater.host.locator import Locator
 from topo_updater.host.numa import read_machine
 from topo_updater.host.nvidia import NvidiaInventory
@@ -17,9 +19,6 @@ from topo_updater.kubelet.state_files import CPU_STATE, DEVICE_STATE, MEMORY_STA
 from topo_updater.topology.history import carry_history
 from topo_updater.topology.rules import Inference
 from topo_updater.topology.snapshot import KubeletConfig, Pod, Resources, Snapshot
-
-_MANY_DEVICES = 2000
-"""Above this, GetAllocatableResources costs kubelet too much to be called on every pod event."""
 
 
 class Observer:
@@ -42,12 +41,12 @@ class Observer:
         self._locator = Locator(self.sysfs, self.nvidia, every_device=every_device)
         self._restart, self._admission = RestartGuard(), AdmissionGuard()
         self._instance: Instance | None = None
-        self._large_reply: tuple[object, Resources] | None = None
+        self._large_reply = LargeReply()
         self._previous: Snapshot | None = None
 
     def forget(self) -> None:
         """Make the next Snapshot rest on nothing that was cached."""
-        self._large_reply = None
+        self._large_reply.forget()
         self._locator.forget()
 
     @property
@@ -84,16 +83,20 @@ class Observer:
         snapshot = replace(snapshot, pods=self._identify(listed, api_pods or {}))
         self._admission.check(snapshot, self._previous, None if api_pods is None else pod_directories)
 
+        checkpoint = self._files.checkpoint_identity()
         state, unreadable = self._files.read()
-        signs = (instance, state.registered, self._files.plugin_sockets(), snapshot.node_allocatable)
-        offered = self._allocatable(instance, signs)
+        if instance != self._restart.trusted:
+            self._large_reply.forget()
+        signs = (self._files.plugin_sockets(), snapshot.node_allocatable)
+        fetch = partial(self._kubelet.allocatable, instance)
+        offered = self._large_reply.get(fetch, signs, state.registered, checkpoint)
         if not instance.is_current():
             raise UnsettledError
         snapshot = replace(snapshot, allocatable=offered, state=state)
         self._restart.check(instance, snapshot, self._previous, api_pods)
 
         devices = self._locator.locate(offered.devices, snapshot.machine, inference)
-        nvml = self.nvidia.findings if self._locator.names_gpus else ()
+        nvml = self.nvidia.findings if self._locator.unknown_gpus else ()
         snapshot = replace(
             snapshot,
             allocatable=replace(offered, devices=devices),
@@ -109,15 +112,6 @@ class Observer:
         return tuple(
             replace(pod, uid=its.uid, finished=its.finished, requests=its.requests) for pod, its in known
         )
-
-    def _allocatable(self, instance: Instance, signs: object) -> Resources:
-        """A large reply is fetched again only when one of the `signs` of a change in devices shows."""
-        if self._large_reply and self._large_reply[0] == signs and instance == self._restart.trusted:
-            return self._large_reply[1]
-        offered = self._kubelet.allocatable(instance)
-        large = sum(len(group.ids) for groups in offered.devices.values() for group in groups) > _MANY_DEVICES
-        self._large_reply = (signs, offered) if large else None
-        return offered
 
     def _that_matter(self, unreadable: Mapping[str, Finding], offered: Resources) -> list[Finding]:
         # kubelet offers its very first devices a moment before it creates their checkpoint.

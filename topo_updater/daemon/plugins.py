@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from itertools import filterfalse
 from pathlib import Path
 
 import structlog
@@ -12,7 +13,7 @@ from topo_updater.base.findings import Finding
 from topo_updater.daemon.worker import soonest
 from topo_updater.kubelet.device_plugin import DevicePlugin
 from topo_updater.kubelet.plugin_server import encode_devices
-from topo_updater.mock.listing import Listing
+from topo_updater.mock.listing import Listing, is_mock_id
 from topo_updater.mock.plan import Plan
 from topo_updater.mock.wishes import Wish
 
@@ -28,6 +29,14 @@ class Plugins:
         self._running: dict[str, DevicePlugin] = {}
         self._displaced: set[str] = set()
         self.listings: dict[str, Listing] = {}
+        self.inherited: dict[str, set[str]] = {}
+
+    def counts(self) -> dict[str, int]:
+        return {
+            name: one.count * one.healthy
+            for name, one in self.listings.items()
+            if name not in self._displaced
+        }
 
     def socket_of(self, name: str) -> Path | None:
         return self._running[name].socket if name in self._running else None
@@ -51,6 +60,7 @@ class Plugins:
                 plugin.server.grants = [asdict(grant) for grant in wish.grants]
             if self.listings.get(name) != plan.listing:
                 self.listings[name] = plan.listing
+                self.inherited.setdefault(name, set()).update(filterfalse(is_mock_id, plan.listing.kept))
                 plugin.server.send(encode_devices(plan.listing.devices(), healthy=plan.listing.healthy))
                 log.info(
                     "listing devices", resource=name, count=plan.listing.count, healthy=plan.listing.healthy

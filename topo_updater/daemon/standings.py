@@ -1,6 +1,6 @@
 """Where each mock resource stands with the Node, kubelet, the pods and other plugins."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from pathlib import Path
 
 from topo_updater.base.text import printable, quoted
@@ -21,7 +21,6 @@ class Standings:
         self._plugins_dir = plugins_dir
         self._snapshot: Snapshot | None = None
         self._held: dict[str, set[str]] = {}
-        self._ever_held: dict[str, set[str]] = {}
         self._strangers: dict[str, tuple[tuple[DeviceGroup, ...], list[str]]] = {}
         self._familiar: set[str] = set()
 
@@ -33,7 +32,9 @@ class Standings:
         pods: Iterable[ApiPod] | None,
         entry: Entry | None,
         own_socket: Path | None,
+        inherited: Set[str] = frozenset(),
     ) -> Standing:
+        """`inherited` are IDs of an earlier plugin that our own lists have kept for their pods."""
         if snapshot is not self._snapshot:
             self._snapshot, self._held = snapshot, _held_ids(snapshot)
         held = self._held.get(name, set())
@@ -46,10 +47,17 @@ class Standings:
             in_use=None
             if pods is None
             else sum(pod.requests.get(name, 0) for pod in pods if not pod.finished),
-            rival=self._rival(name, offered, held, own_socket),
+            rival=self._rival(name, offered, held, own_socket, inherited),
         )
 
-    def _rival(self, name: str, offered: tuple[DeviceGroup, ...], held: set[str], own: Path | None) -> str:
+    def _rival(
+        self,
+        name: str,
+        offered: tuple[DeviceGroup, ...],
+        held: set[str],
+        own: Path | None,
+        inherited: Set[str],
+    ) -> str:
         socket = other_live_socket(self._plugins_dir, name, own)
         if socket or own:  # once it has gone, kubelet's offer of its IDs is only an echo
             self._familiar.add(name)
@@ -63,11 +71,10 @@ class Standings:
                 [one for group in offered for one in group.ids if not is_mock_id(one)],
             )
         strangers = set(self._strangers[name][1])
-        # An earlier plugin's IDs stay in our own list while pods hold them, and a moment longer.
-        self._ever_held[name] = (
-            strangers & (held | self._ever_held.get(name, set())) if name in self._familiar else set()
-        )
-        if strangers - self._ever_held[name] or (offered and name not in self._familiar):
+        is_a_mock_list = len(strangers) < sum(len(group.ids) for group in offered)
+        if strangers - inherited - (held if is_a_mock_list else set()) or (
+            offered and name not in self._familiar
+        ):
             example = quoted(min(strangers or offered[0].ids))
             return f"another device plugin serves it, with IDs such as {example}"
         return ""

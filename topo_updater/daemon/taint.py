@@ -28,7 +28,8 @@ def awaited(taint: StartupTaint, wanted: Wanted | None, node: ApiNode) -> list[s
     if wanted is None:
         return ["an answer from kubelet"]
     missing = missing_resources(taint, wanted.wishes, node.labels, node.allocatable)
-    return [*missing, "HAMi's device config"] if wanted.hami_is_unknown else missing
+    has_cards = any(key.startswith("hami.io/") and "register" in key for key in node.annotations)
+    return [*missing, "HAMi's device config"] if wanted.hami_is_unknown and has_cards else missing
 
 
 def waiting_finding(key: str, missing: list[str]) -> Finding:
@@ -51,6 +52,7 @@ class TaintLifter:
 
     def __post_init__(self) -> None:
         self._backoff = Backoff(0.1, 5)
+        self._retry_at = 0.0
         self._waiting_since: float | None = None
 
     def step(self) -> float | None:
@@ -68,14 +70,20 @@ class TaintLifter:
             overdue = time.monotonic() - self._waiting_since >= PATIENCE
             self.board.report("taint", [waiting_finding(taint.key, missing)] if overdue else [])
             return _LOOK_AGAIN
+        if (wait := self._retry_at - time.monotonic()) > 0:
+            return wait
+        retry_after = 0.0
         try:
             self.writer.remove_taint(node, taint.key)
             log.info("lifted the startup taint", taint=taint.key)
         except ApiError as error:
+            retry_after = error.retry_after
             if error.status != 409:
                 self.board.report(
                     "taint", [explain_error(error, "patch", "nodes", f"the taint {taint.key} stays")]
                 )
             elif time.monotonic() - self.watches.node.view.listed_at > 5:  # the watch may be half-open
                 self.watches.node.relist()
-        return self._backoff.next_delay()
+        delay = self._backoff.next_delay(retry_after)
+        self._retry_at = time.monotonic() + delay
+        return delay

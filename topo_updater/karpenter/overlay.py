@@ -44,7 +44,7 @@ class Overlays:
     def add(self, source: str, requirements: Requirements, capacity: Mapping[str, int], weight: int) -> None:
         for name in sorted(_FORBIDDEN & capacity.keys()):
             self.warnings.append(f"{name} is left out: Karpenter on AWS voids an overlay that names it")
-        amounts = {name: str(n) for name, n in sorted(capacity.items()) if n and name not in _FORBIDDEN}
+        amounts = {name: str(n) for name, n in sorted(capacity.items()) if name not in _FORBIDDEN}
         if not amounts:
             return
         terms = [
@@ -113,7 +113,9 @@ def from_config(entries: Sequence[OverlayEntry], mock: Mock) -> Overlays:
             overlays.warnings.append(
                 f"{resource.name} is left out: an overlay cannot select by {some(refused)}"
             )
-        elif resource.fixed_count:
+        elif resource.fixed_count or (
+            resource.fixed_count == 0 and resource.node_selector
+        ):  # 0 opts a pool out
             add(
                 {key: [value] for key, value in resource.node_selector.items()},
                 {resource.name: resource.fixed_count},
@@ -121,7 +123,9 @@ def from_config(entries: Sequence[OverlayEntry], mock: Mock) -> Overlays:
         elif resource.count_from and not any(resource.name in entry.capacity for entry in entries):
             overlays.warnings.append(f"{resource.name} has no fixed count; give one under overlay")
     selective = {resource.name for resource in mock.resources if resource.node_selector}
-    everywhere = {one.name: one.fixed_count or 0 for one in mock.resources if one.name not in selective}
+    everywhere = {
+        one.name: one.fixed_count for one in mock.resources if one.fixed_count and one.name not in selective
+    }
     for entry in reversed(sorted(entries, key=lambda entry: (not entry.instance_types, not entry.node_pool))):  # noqa: C413
         requirements = {
             POOL_LABEL: [entry.node_pool] if entry.node_pool else (),

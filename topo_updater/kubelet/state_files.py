@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 from topo_updater.base.cpuset import parse_cpu_list
 from topo_updater.base.findings import Finding, Kind
 from topo_updater.base.text import printable
+from topo_updater.kubelet.plugin_sockets import identity
 from topo_updater.topology.snapshot import KubeletState, MemoryBlock
 
 CPU_STATE = "cpu_manager_state"
@@ -43,6 +44,9 @@ class StateFiles:
 
     def pod_directories(self) -> dict[str, int] | None:
         return _inodes_in(self._directory / "pods") if self._directory else None
+
+    def checkpoint_identity(self) -> object:
+        return identity(self._plugins_dir / DEVICE_STATE)
 
     def plugin_sockets(self) -> dict[str, int]:
         entries = _inodes_in(self._plugins_dir) or {}

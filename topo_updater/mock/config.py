@@ -15,6 +15,7 @@ from topo_updater.topology.rules import ZoneId
 
 MAX_COUNT = 1_000_000_000
 MAX_RESOURCES = 64
+MAX_ZONED = 90_000  # so that the list always fits
 _OTHERS_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/")
 
 Transport = Literal["device-plugin", "node-status"]
@@ -110,7 +111,8 @@ class Resource(Selected):
             raise BadInputError("give exactly one of count, zones and countFrom")
         if self.transport == "node-status" and (self.devices or self.zones):
             raise BadInputError("transport: node-status cannot carry devices or zones; use auto")
-        parse_count(self.fixed_count or 0)
+        if sum(self.zones.values()) > MAX_ZONED:
+            raise BadInputError(f"zones: more than the limit of {MAX_ZONED} devices; use fewer")
         return self
 
 

@@ -42,7 +42,7 @@ class Plan:
 def plan(name: str, wish: Wish, standing: Standing) -> Plan:
     entry = standing.entry
     if standing.rival:
-        return _left_alone(name, standing.rival, entry if wish.count != 0 else None)
+        return Plan(leave_alone=True) if wish.count == 0 else _left_alone(name, standing.rival, entry)
     ours = bool(entry and entry.count)
     count = wish.count
     if count is None:  # a plugin that we take over from has left its value with kubelet
@@ -94,8 +94,6 @@ def _by_plugin(name: str, wish: Wish, standing: Standing) -> Plan:
     if not _fits(listing, wish):
         last = standing.entry.count if standing.entry else (standing.capacity or 0) * bool(standing.held_ids)
         listing = _listing(replace(wish, count=last, zones={}), standing)
-        if wish.zones:  # the record has no counts per zone, so the running plugin keeps its own list
-            return Plan(standing.entry, finding=_too_large(name, wish, standing, last), leave_alone=True)
         if not (last and _fits(listing, wish)):
             return replace(_withdrawal(standing), finding=_too_large(name, wish, standing, 0))
         count, finding = last, _too_large(name, wish, standing, last)

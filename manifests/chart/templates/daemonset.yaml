@@ -17,7 +17,7 @@ spec:
       {{- include "topo.selector" . | nindent 6 }}
   updateStrategy:
     rollingUpdate:
-      {{- if .Values.mock.enabled }}
+      {{- if and .Values.mock.enabled .Values.mock.surge }}
       # The new pod is up before the old one goes, so that plugin resources are hardly ever without a plugin.
       maxSurge: {{ .Values.maxUnavailable }}
       maxUnavailable: 0

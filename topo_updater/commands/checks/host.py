@@ -18,7 +18,20 @@ def kubelet_state(exam: Exam) -> Iterator[Fault]:
 
 
 def kubelet_config(exam: Exam) -> Iterator[Fault]:
-    return exam.faults(Kind.KUBELET_CONFIG_UNREADABLE)
+    yield from exam.faults(Kind.KUBELET_CONFIG_UNREADABLE)
+    config, offered = exam.snapshot.config, exam.snapshot.allocatable
+    unexplained = (
+        config
+        and offered
+        and (bool(offered.cpus) > config.manages_cpu or bool(offered.memory) > config.manages_memory)
+    )
+    if unexplained and not (
+        exam.look.settings.topology_manager_policy or exam.look.config.kubelet.topology_manager_policy
+    ):
+        yield Fault(
+            "kubelet pins CPUs or memory, and the config that we read does not say so",
+            "Its policy may be wrong too. Let us read /configz: see kubelet.grantNodesProxy in the chart",
+        )
 
 
 def sysfs(exam: Exam) -> Iterator[Fault]:

@@ -1,0 +1,30 @@
+"""Telling another plugin's offer from an echo of our own."""
+
+import pytest
+
+from hack.testbed.pods import GPU
+from tests.support.scenes import group, holder, scene
+from topo_updater.cluster.objects import ApiNode
+from topo_updater.daemon.standings import Standings
+
+NODE = ApiNode.of({"metadata": {"uid": "u"}})
+
+
+@pytest.mark.parametrize(
+    ("offered", "held", "served_before", "inherited", "is_rival"),
+    [
+        ("a b", "a b", True, "", True),
+        ("a b", "a", True, "a", True),
+        ("a", "", True, "a", False),
+        ("a mock-devices-id-0", "a", True, "", False),
+        ("mock-devices-id-0", "", True, "", False),
+        ("mock-devices-id-0", "", False, "", True),
+    ],
+)
+def test_rivals(tmp_path, offered, held, served_before, inherited, is_rival):
+    snapshot = scene(holder("p", gpus=[group(held)]), gpus=[group(offered)])
+    own = tmp_path / "own.sock" if served_before else None
+    assert (
+        bool(Standings(tmp_path).of(GPU, snapshot, NODE, (), None, own, set(inherited.split())).rival)
+        == is_rival
+    )

@@ -1,0 +1,43 @@
+"""Above a size, GetAllocatableResources costs kubelet too much to be called on every pod event."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from topo_updater.topology.snapshot import Resources
+
+_MANY_DEVICES = 2000
+_SIGN_LEAD = 1.0
+"""A sign, such as a socket that goes, may show this long before kubelet acts on it."""
+
+
+@dataclass(frozen=True)
+class _Kept:
+    offered: Resources
+    signs: object
+    checkpoint: object
+    fetch_again_at: float
+
+
+class LargeReply:
+    def __init__(self) -> None:
+        self._kept: _Kept | None = None
+
+    def forget(self) -> None:
+        self._kept = None
+
+    def get(
+        self, fetch: Callable[[], Resources], signs: object, registered: Mapping[str, int], checkpoint: object
+    ) -> Resources:
+        """A large reply is fetched again only on a sign of a change in devices."""
+        kept, now, signs = self._kept, time.monotonic(), (signs, registered)
+        if kept and kept.signs == signs and now < kept.fetch_again_at:
+            # A plugin that comes back with the same devices changes nothing but the checkpoint's time.
+            is_away = any(digest and name not in kept.offered.devices for name, digest in registered.items())
+            if not (is_away and checkpoint != kept.checkpoint):
+                return kept.offered
+        offered = fetch()
+        large = sum(len(group.ids) for groups in offered.devices.values() for group in groups) > _MANY_DEVICES
+        again_at = now + _SIGN_LEAD if kept and kept.signs != signs else float("inf")
+        self._kept = _Kept(offered, signs, checkpoint, again_at) if large else None
+        return offered
