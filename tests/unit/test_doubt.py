@@ -23,4 +23,6 @@ RUNNING = {"default/p": ApiPod.of({**pod("p"), "metadata": {"uid": "u"}, "status
 def test_an_empty_list_is_believed_only_where_the_node_is_empty(age, api_pods, in_doubt):
     instance = Instance(Path("socket"), 1, time.time() - age)
     with pytest.raises(FindingError, match="does not yet list default/p") if in_doubt else nullcontext():
-        RestartGuard().check(instance, scene(), scene(holder("p", [1], uid="u")), api_pods)
+        RestartGuard().check(
+            instance, scene(), scene(holder("p", [1], uid="u" if api_pods is not None else "")), api_pods
+        )

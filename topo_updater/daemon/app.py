@@ -198,7 +198,8 @@ class Daemon:
             self._publisher.tick()
             self._publishing.wake()
         self._reload()
-        self._reading.wake()
+        if self._kubelet_config.is_due():
+            self._reading.wake()
         self._rescan_all()
 
     def _rescan(self) -> None:

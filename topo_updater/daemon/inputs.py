@@ -19,6 +19,7 @@ from topo_updater.topology.snapshot import KubeletConfig
 
 log = structlog.get_logger()
 _EDITOR_SECONDS = 0.2
+_CONFIGZ_SECONDS = 600
 
 
 class ConfigFile:
@@ -63,6 +64,7 @@ class KubeletConfigSource:
         self._fallback = Backoff(1, 600)
         self._read: KubeletConfig | None = None
         self._served_by = ""
+        self._read_at = 0.0
         self._tried: list[str] = []
         self.findings: list[Finding] = []
 
@@ -75,6 +77,10 @@ class KubeletConfigSource:
     def has_new_source(self) -> bool:
         """As when the Node, which tells kubelet's address, has just been read."""
         return self._uris() != self._tried
+
+    def is_due(self) -> bool:
+        """/configz costs more than a scan, and changes only with a restart, which is noticed at once."""
+        return not self._served_by.startswith("https") or time.monotonic() - self._read_at > _CONFIGZ_SECONDS
 
     def refresh(self) -> float | None:
         """Returns the seconds after which to try again, if it failed."""
@@ -90,7 +96,7 @@ class KubeletConfigSource:
                 if errors and uri != self._served_by:
                     cause = errors[0].finding.message
                     log.info("using kubelet's config file, which misses its flags", source=uri, cause=cause)
-                self._served_by, self.findings = uri, []
+                self._served_by, self._read_at, self.findings = uri, time.monotonic(), []
                 break
             except FindingError as error:
                 errors.append(error)

@@ -87,5 +87,8 @@ FAMILIES: tuple[tuple[re.Pattern[str], Resolver], ...] = tuple(
     )
 )
 
+ANY_FAMILY = re.compile("|".join(pattern.pattern.replace("(?P<card>", "(?:") for pattern, _ in FAMILIES))
+"""One match in place of nine, for the many IDs that name nothing."""
+
 NAMED_FOLDERS = ("bus/auxiliary/devices", "bus/mdev/devices", "class/infiniband", "class/net")
 """An ID with no telling spelling counts only if one of these lists exactly that name."""

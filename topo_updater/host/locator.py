@@ -4,7 +4,15 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from topo_updater.host.families import FAMILIES, NAMED_FOLDERS, Resolver, Sources, iommu_group, under
+from topo_updater.host.families import (
+    ANY_FAMILY,
+    FAMILIES,
+    NAMED_FOLDERS,
+    Resolver,
+    Sources,
+    iommu_group,
+    under,
+)
 from topo_updater.host.nvidia import NvidiaInventory
 from topo_updater.host.pci import PciTree
 from topo_updater.host.tree import Tree
@@ -101,7 +109,7 @@ def _classifier(rule: ResourceInference, sysfs: Tree) -> Callable[[str], tuple[s
                     return key, mapped
         if _NUMBER.fullmatch(device_id):
             return (device_id, iommu_group) if rule.ids == "iommu-group" else ("", _BARE_NUMBER)
-        for pattern, resolver in FAMILIES:
+        for pattern, resolver in FAMILIES if ANY_FAMILY.fullmatch(device_id) else ():
             if match := pattern.fullmatch(device_id):
                 return match["card"], resolver
         return (device_id, named[device_id]) if device_id in named else ("", _UNKNOWN)

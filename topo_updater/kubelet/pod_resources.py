@@ -47,6 +47,7 @@ class PodResources:
     def __init__(self, sockets: Sequence[Path], max_reply_bytes: int) -> None:
         self._sockets = sockets
         self._max_reply_bytes = max_reply_bytes
+        self._devices: tuple[int, Devices] = (0, {})
 
     def list_pods(self) -> tuple[Instance, tuple[Pod, ...]]:
         errors = []
@@ -63,9 +64,13 @@ class PodResources:
 
     def allocatable(self, instance: Instance) -> Resources:
         with self._explained(instance.socket):
-            return parse_allocatable(
+            reply = wire.AllocatableReply.FromString(
                 self._call(instance.socket, "GetAllocatableResources", _ALLOCATABLE_TIMEOUT)
             )
+            digest = sum(map(hash, reply.devices))  # kubelet sends them in any order
+            if digest != self._devices[0]:
+                self._devices = digest, _offered_devices(reply)
+            return _offer(reply, self._devices[1])
 
     def _call(self, socket: Path, method: str, timeout: float) -> bytes:
         pauses = iter(_RATE_LIMIT_PAUSES)
@@ -119,8 +124,14 @@ def parse_list(data: bytes) -> tuple[Pod, ...]:
 
 def parse_allocatable(data: bytes) -> Resources:
     reply = wire.AllocatableReply.FromString(data)
-    del data  # it may be tens of megabytes
-    devices = _devices(map(wire.DeviceEntry.FromString, reply.devices))
+    return _offer(reply, _offered_devices(reply))
+
+
+def _offered_devices(reply: wire.AllocatableReply) -> Devices:
+    return _devices(map(wire.DeviceEntry.FromString, reply.devices))
+
+
+def _offer(reply: wire.AllocatableReply, devices: Devices) -> Resources:
     return Resources(frozenset(reply.cpu_ids), _memory(reply.memory), devices)
 
 
