@@ -14,7 +14,7 @@ from topo_updater.topology.fingerprint import fingerprint
 from topo_updater.topology.snapshot import Pod
 
 GPUS = {f"gpu-{index}": [index // 4] for index in range(8)}
-_IDLE_MINUTES = 3
+_IDLE_MINUTES = 2
 
 
 def arrival(seen: Recorder, since: float, shows: Callable[[Json], object]) -> float:

@@ -85,7 +85,9 @@ class Recorder:
         self.events: list[tuple[float, str, Json]] = []
         self._connection = api.connection(timeout=None)
         headers = {"Authorization": f"Bearer {api._token}"}
-        self._connection.request("GET", f"{path}?watch=true&timeoutSeconds=86400", headers=headers)
+        self._connection.request(
+            "GET", f"{path}?watch=true&resourceVersion=0&timeoutSeconds=86400", headers=headers
+        )
         self._socket, self._response = self._connection.sock, self._connection.getresponse()
         if self._response.status != 200:
             raise ApiError(self._response.status, self._response.read().decode())
