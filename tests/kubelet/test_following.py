@@ -148,6 +148,7 @@ def test_a_policy_change_memory_over_two_zones_and_gpus_without_topology(node):
     until_equal(lambda: attributes(node.api.nrt())["topologyManagerPolicy"], "best-effort", 20)
     node.plugin("nvidia.com/gpu", {f"{GPU_0}-0": None, **{f"{GPU_1}-{index}": None for index in range(3)}})
     expect(node, "nvidia.com/gpu", [1, 3])
+    node.bed.run_pod(pod("marker"))  # kubelet has finished starting
     node.bed.run_pod(pod("wide", limits(2, memory="40Gi")))
     expect(node, "memory", [0, 17 * GIB])
     dumped = node.bed.launcher.run(

@@ -1,7 +1,7 @@
 """Two moments at which kubelet answers with success and is wrong."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from topo_updater.base.findings import FindingError, Kind
 from topo_updater.base.text import some
@@ -11,6 +11,7 @@ from topo_updater.topology.snapshot import Snapshot
 
 _STARTING_SECONDS = 5  # it takes about one
 _BLIND_SECONDS = 60
+_EXPECTED_SECONDS = 0.1
 _ADMISSION_SECONDS = 0.3
 _UNVERIFIED_ADMISSION_SECONDS = 0.05  # it takes about 0.02
 
@@ -83,6 +84,18 @@ class AdmissionGuard:
 
     def __init__(self) -> None:
         self._waiting_since: float | None = None
+        self._expected: set[str] = set()
+        self._expecting_since: float | None = None
+
+    def expects(self, api_pods: Mapping[str, ApiPod], has_directory: Callable[[str], bool]) -> bool:
+        """Whether a pod has just been bound. A scan now would only take CPU and calls from its admission."""
+        coming = {pod.uid for pod in api_pods.values() if not (pod.admitted or pod.finished)}
+        if any(not has_directory(uid) for uid in coming - self._expected):
+            self._expecting_since = self._expecting_since or time.monotonic()
+            if time.monotonic() - self._expecting_since < _EXPECTED_SECONDS:
+                return True
+        self._expected, self._expecting_since = coming, None
+        return False
 
     def check(self, now: Snapshot, before: Snapshot | None, pod_directories: Collection[str] | None) -> None:
         """`pod_directories` were read before List. None if they or the pods' UIDs cannot be known."""

@@ -1,6 +1,7 @@
 """Take one Snapshot of the node, or say why none can be trusted now."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -53,6 +54,10 @@ class Observer:
     def awaits_gpus(self) -> bool:
         return self._locator.names_gpus and not self.nvidia.has_answered
 
+    def expects_a_pod(self) -> bool:
+        api_pods = self._watches.pods.view.items if self._watches else None
+        return self._admission.expects(api_pods or {}, self._files.has_pod_directory)
+
     def ask_for_gpus(self) -> float | None:
         return self.nvidia.want(self._locator.unknown_gpus)
 
@@ -72,7 +77,14 @@ class Observer:
     def observe(
         self, config: KubeletConfig | None, inference: Inference, zone_bound: Collection[str]
     ) -> Snapshot:
-        """Raises FindingError or UnsettledError. The order of the reads matters: see the guards."""
+        """Raises FindingError or UnsettledError."""
+        with closing(self._kubelet):
+            return self._observe(config, inference, zone_bound)
+
+    def _observe(
+        self, config: KubeletConfig | None, inference: Inference, zone_bound: Collection[str]
+    ) -> Snapshot:
+        """The order of the reads matters: see the guards."""
         snapshot = self.hardware(config)
         pod_directories = self._files.pod_directories()
         instance, listed = self._kubelet.list_pods()
@@ -110,7 +122,8 @@ class Observer:
         earlier = {pod.key: pod for pod in self._previous.pods} if self._previous else {}
         known = ((pod, api_pods.get(pod.key) or earlier.get(pod.key) or pod) for pod in listed)
         return tuple(
-            replace(pod, uid=its.uid, finished=its.finished, requests=its.requests) for pod, its in known
+            Pod(pod.namespace, pod.name, pod.containers, its.uid, its.finished, its.requests)
+            for pod, its in known
         )
 
     def _that_matter(self, unreadable: Mapping[str, Finding], offered: Resources) -> list[Finding]:

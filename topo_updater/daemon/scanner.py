@@ -19,7 +19,9 @@ from topo_updater.daemon.metrics import Metrics
 from topo_updater.daemon.observer import Observer
 from topo_updater.daemon.worker import soonest
 from topo_updater.topology.accounting import account
+from topo_updater.topology.ledger import Ledger
 from topo_updater.topology.nrt import Nrt, build_nrt, zone_resource_names
+from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import Snapshot
 
 log = structlog.get_logger()
@@ -47,6 +49,7 @@ class Scanner:
         self._backoff = Backoff(0.05, 5)
         self._nudged_at = 0.0
         self._forget = False
+        self._decided: tuple[tuple[Snapshot, Rules], Ledger, Nrt] | None = None
         self._zone_bound: Collection[str] | None = None
         self._unknown_since: dict[str, float] = {}
         self.last_good: tuple[Snapshot | None, float] = (None, 0)
@@ -61,6 +64,8 @@ class Scanner:
         self._forget = True
 
     def step(self) -> float | None:
+        if self.observer.expects_a_pod():
+            return _UNSETTLED_PAUSE
         if wait := self._pace.take():
             return wait
         began = time.monotonic()
@@ -98,8 +103,10 @@ class Scanner:
         kubelet_config = self.kubelet_config.value(config)
         heard_from_api = self.settings.no_publish or (self.watches and self.watches.have_answered())
         snapshot = self.observer.observe(kubelet_config, rules.inference, self._bound_resources())
-        ledger = account(snapshot, rules)
-        nrt = build_nrt(snapshot, ledger, rules)
+        if self._decided is None or self._decided[0] != (snapshot, rules):
+            ledger = account(snapshot, rules)
+            self._decided = (snapshot, rules), ledger, build_nrt(snapshot, ledger, rules)
+        (snapshot, _), ledger, nrt = self._decided
         self.last_good, self.is_in_doubt = (snapshot, began), False
         early = Kind.DEVICE_UNPLACED if self.observer.awaits_gpus else None  # else every start would warn
         self.board.report("ledger", (finding for finding in ledger.findings if finding.kind is not early))

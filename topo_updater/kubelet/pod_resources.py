@@ -48,6 +48,12 @@ class PodResources:
         self._sockets = sockets
         self._max_reply_bytes = max_reply_bytes
         self._devices: tuple[int, Devices] = (0, {})
+        self._channels: dict[Path, grpc.Channel] = {}
+
+    def close(self) -> None:
+        """After each cycle. Its calls share a channel, since gRPC starts its threads anew for each."""
+        while self._channels:
+            self._channels.popitem()[1].close()
 
     def list_pods(self) -> tuple[Instance, tuple[Pod, ...]]:
         errors = []
@@ -74,11 +80,11 @@ class PodResources:
 
     def _call(self, socket: Path, method: str, timeout: float) -> bytes:
         pauses = iter(_RATE_LIMIT_PAUSES)
+        if socket not in self._channels:
+            self._channels[socket] = rpc.connect(socket, self._max_reply_bytes)
         while True:
             try:
-                return rpc.call(
-                    socket, f"/v1.PodResourcesLister/{method}", b"", timeout, self._max_reply_bytes
-                )
+                return rpc.send(self._channels[socket], f"/v1.PodResourcesLister/{method}", b"", timeout)
             except grpc.RpcError as error:
                 if "rate limit" not in (error.details() or "") or (pause := next(pauses, None)) is None:
                     raise

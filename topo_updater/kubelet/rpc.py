@@ -10,14 +10,22 @@ def address(socket: Path) -> str:
     return f"unix:{quote(str(socket))}"
 
 
-def call(socket: Path, method: str, request: bytes, timeout: float, max_reply_bytes: int = 1 << 20) -> bytes:
-    """A channel per call costs a millisecond, idles for free and has no back-off to outlive a restart."""
+def connect(socket: Path, max_reply_bytes: int = 1 << 20) -> grpc.Channel:
+    """Close it soon. A closed one idles for free, and a new one has no back-off to outlive a restart."""
     options = [
         ("grpc.max_receive_message_length", max_reply_bytes),
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_retries", 0),
         ("grpc.default_authority", "localhost"),
     ]
-    with grpc.insecure_channel(address(socket), options) as channel:
-        send: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
-        return send(request, timeout=timeout)
+    return grpc.insecure_channel(address(socket), options)
+
+
+def send(channel: grpc.Channel, method: str, request: bytes, timeout: float) -> bytes:
+    unary: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
+    return unary(request, timeout=timeout)
+
+
+def call(socket: Path, method: str, request: bytes, timeout: float) -> bytes:
+    with connect(socket) as channel:
+        return send(channel, method, request, timeout)

@@ -45,6 +45,9 @@ class StateFiles:
     def pod_directories(self) -> dict[str, int] | None:
         return _inodes_in(self._directory / "pods") if self._directory else None
 
+    def has_pod_directory(self, uid: str) -> bool:
+        return bool(self._directory and identity(self._directory / "pods" / uid))
+
     def checkpoint_identity(self) -> object:
         return identity(self._plugins_dir / DEVICE_STATE)
 
