@@ -5,14 +5,16 @@ import json
 import random
 import sys
 from collections import Counter
+from contextlib import closing
 from itertools import product
 from typing import get_args
 
 from hack import toolchain
 from hack.bench.workload import Churn
-from hack.testbed.api import Json
+from hack.testbed.api import PODS, Json
 from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
+from hack.testbed.waiting import until
 from topo_updater.kubelet.pod_resources import PodResources
 from topo_updater.topology.fingerprint import numa_bound_zones
 from topo_updater.topology.ledger import zone_name
@@ -27,6 +29,12 @@ def run(bed: Cluster, pods: int, seed: int) -> Counter[str]:
         churn.start_plugins()
         while outcomes["compared"] < pods:
             churn.step()
+            # kubelet frees an init container's memory when it ends, which must not fall between the verdicts.
+            until(
+                lambda: all(one["status"]["phase"] != "Pending" for one in bed.api.get(PODS)["items"]),
+                120,
+                0.1,
+            )
             probe = churn.pods.draw("probe")
             result = bed.launcher.run(
                 TOPO_UPDATER, "explain", "-ojson", "-", stdin=json.dumps(probe), env=env, check=False
@@ -47,7 +55,8 @@ def run(bed: Cluster, pods: int, seed: int) -> Counter[str]:
 
 
 def _zones_agree(bed: Cluster, said: Json) -> bool:
-    _, listed = PodResources([bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 24).list_pods()
+    with closing(PodResources([bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 24)) as kubelet:
+        _, listed = kubelet.list_pods()
     options = {container["name"]: container["zones"] for container in said["containers"]}
     for container in (
         one for pod in listed if pod.name == said["name"] and options for one in pod.containers

@@ -130,7 +130,18 @@ def test_beside_a_large_reply_a_plugin_that_returns_unchanged_is_seen(rig):
     kubelet.write_state(checkpoint, before)  # kubelet writes none when a plugin stops
     rig.start()
     stays_equal(lambda: rig.api.amounts(GPU), [None, None], 2)
+
+    calls = kubelet.calls["GetAllocatableResources"]
+    before["Data"]["PodDeviceEntries"] = [
+        {"PodUID": "u", "ResourceName": "a/many", "DeviceIDs": {"0": ["1"]}}
+    ]
+    kubelet.write_state(checkpoint, before)
+    kubelet.admit("p", devices={"a/many": ["1"]})
+    until_equal(lambda: rig.api.amounts("a/many"), [5999, 0])
+    assert kubelet.calls["GetAllocatableResources"] == calls
+
     kubelet.set_devices({GPU: {"g": [1]}})
+    kubelet.write_state(checkpoint, before)
     until_equal(lambda: rig.api.amounts(GPU), [0, 1], 20)
 
 

@@ -1,10 +1,10 @@
 """Above a size, GetAllocatableResources costs kubelet too much to be called on every pod event."""
 
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from topo_updater.topology.snapshot import Resources
+from topo_updater.topology.snapshot import KubeletState, Resources
 
 _MANY_DEVICES = 2000
 _SIGN_LEAD = 1.0
@@ -15,6 +15,7 @@ _SIGN_LEAD = 1.0
 class _Kept:
     offered: Resources
     signs: object
+    state: KubeletState
     checkpoint: object
     fetch_again_at: float
 
@@ -27,17 +28,18 @@ class LargeReply:
         self._kept = None
 
     def get(
-        self, fetch: Callable[[], Resources], signs: object, registered: Mapping[str, int], checkpoint: object
+        self, fetch: Callable[[], Resources], signs: object, state: KubeletState, checkpoint: object
     ) -> Resources:
         """A large reply is fetched again only on a sign of a change in devices."""
-        kept, now, signs = self._kept, time.monotonic(), (signs, registered)
+        kept, now, signs = self._kept, time.monotonic(), (signs, state.registered)
         if kept and kept.signs == signs and now < kept.fetch_again_at:
             # A plugin that comes back with the same devices changes nothing but the checkpoint's time.
-            is_away = any(digest and name not in kept.offered.devices for name, digest in registered.items())
-            if not (is_away and checkpoint != kept.checkpoint):
+            is_away = any(ids and name not in kept.offered.devices for name, ids in state.registered.items())
+            if not (is_away and checkpoint != kept.checkpoint and state.devices == kept.state.devices):
+                self._kept = replace(kept, state=state, checkpoint=checkpoint)
                 return kept.offered
         offered = fetch()
         large = sum(len(group.ids) for groups in offered.devices.values() for group in groups) > _MANY_DEVICES
         again_at = now + _SIGN_LEAD if kept and kept.signs != signs else float("inf")
-        self._kept = _Kept(offered, signs, checkpoint, again_at) if large else None
+        self._kept = _Kept(offered, signs, state, checkpoint, again_at) if large else None
         return offered

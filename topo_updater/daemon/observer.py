@@ -101,7 +101,7 @@ class Observer:
             self._large_reply.forget()
         signs = (self._files.plugin_sockets(), snapshot.node_allocatable)
         fetch = partial(self._kubelet.allocatable, instance)
-        offered = self._large_reply.get(fetch, signs, state.registered, checkpoint)
+        offered = self._large_reply.get(fetch, signs, state, checkpoint)
         if not instance.is_current():
             raise UnsettledError
         snapshot = replace(snapshot, allocatable=offered, state=state)
