@@ -92,7 +92,12 @@ def burst(who: str, bed: Cluster) -> None:
 
 
 def idle(who: str, bed: Cluster, exporter: Exporter, note: str = "") -> None:
-    time.sleep(30)
+    def has_caught_up() -> bool:
+        before = object_writes(bed)
+        time.sleep(30)
+        return object_writes(bed) - before <= 1
+
+    until(has_caught_up, 900)
     writes, cpu = object_writes(bed), exporter.cpu_seconds()
     time.sleep(60 * _IDLE_MINUTES)
     report(who, f"idle CPU{note}", f"{(exporter.cpu_seconds() - cpu) * 1000 / _IDLE_MINUTES:.1f} ms a minute")
