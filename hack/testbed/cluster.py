@@ -98,7 +98,10 @@ class Cluster(ControlPlane):
         """Returns once it has wiped the plugins' sockets and made its own anew."""
         socket, began = self.kubelet_dir / "device-plugins/kubelet.sock", time.time()
         self.start("kubelet")
-        until(lambda: socket.stat().st_mtime > began, pause=0.005, what="kubelet's socket")
+        kubelet = self.processes["kubelet"]
+        until(lambda: kubelet.poll() or socket.stat().st_mtime > began, pause=0.005, what="kubelet's socket")
+        if kubelet.returncode:
+            raise AssertionError(f"kubelet exited:\n{(self.folder / 'kubelet.log').read_text()[-3000:]}")
 
     def load_image(self, archive: Path) -> None:
         self.launcher.run("ctr", "-n", "k8s.io", "images", "import", archive)
