@@ -97,11 +97,19 @@ class Cluster(ControlPlane):
     def start_kubelet(self) -> None:
         """Returns once it has wiped the plugins' sockets and made its own anew."""
         socket, began = self.kubelet_dir / "device-plugins/kubelet.sock", time.time()
-        self.start("kubelet")
-        kubelet = self.processes["kubelet"]
-        until(lambda: kubelet.poll() or socket.stat().st_mtime > began, pause=0.005, what="kubelet's socket")
-        if kubelet.returncode:
-            raise AssertionError(f"kubelet exited:\n{(self.folder / 'kubelet.log').read_text()[-3000:]}")
+        for _ in range(3):  # as systemd would
+            self.start("kubelet")
+            until(lambda: self.processes["kubelet"].poll() or socket.stat().st_mtime > began, pause=0.005)
+            if not self.processes["kubelet"].returncode:
+                return
+        raise AssertionError(f"kubelet exited:\n{(self.folder / 'kubelet.log').read_text()[-3000:]}")
+
+    def stop(self, name: str) -> None:
+        if name == "kubelet":
+            # It changes a state file in two writes, and never starts again if it is killed between them.
+            folder = self.kubelet_dir
+            until(lambda: not any(folder.glob(".[0-9]*")) and time.time() - folder.stat().st_mtime > 0.1)
+        super().stop(name)
 
     def load_image(self, archive: Path) -> None:
         self.launcher.run("ctr", "-n", "k8s.io", "images", "import", archive)
