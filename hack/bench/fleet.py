@@ -74,7 +74,7 @@ class SimulatedNode:
         self._worker.wake()
 
 
-def run(bed: ControlPlane, count: int) -> None:
+def run(bed: ControlPlane, count: int, idle_seconds: int) -> None:
     saved, requests = load(str(REPO / "tests/data/snapshot-v1.json")), []
     nrt = build_nrt(saved.snapshot, account(saved.snapshot, saved.rules), saved.rules)
     kubeconfig = bed.kubeconfig("fleet", bed.token())
@@ -118,7 +118,7 @@ def run(bed: ControlPlane, count: int) -> None:
     )
 
     began = time.monotonic()
-    time.sleep(300)  # every watch is renewed once
+    time.sleep(idle_seconds)
     report("fleet", "idle", load_since(began))
 
     for note, uniform in (("", random.uniform), (", no jitter", lambda _low, high: high)):
@@ -130,12 +130,13 @@ def run(bed: ControlPlane, count: int) -> None:
             began = time.monotonic()
             time.sleep(_OUTAGE)
             report("fleet", f"attempts late in an outage{note}", load_since(began))
+            began = time.monotonic()  # it answers some requests before it is ready
             bed.start("apiserver")
-            began = time.monotonic()
+            ready = time.monotonic()
             report(
                 "fleet",
-                f"after the API server is ready{note}",
-                f"{converge(began):.1f} s; {load_since(began)}",
+                f"restart{note}",
+                f"ready in {ready - began:.1f} s, exact {converge(ready):.1f} s later; {load_since(began)}",
             )
         time.sleep(30)
 
@@ -143,8 +144,11 @@ def run(bed: ControlPlane, count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=500)
+    parser.add_argument("--idle", type=int, default=300, help="seconds; in 300, every watch is renewed")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    # At the default of 5 ms, thousands of threads that wait for the GIL use all CPUs on waking up.
+    sys.setswitchinterval(5)
     structlog.configure(
         wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
@@ -152,7 +156,7 @@ def main() -> None:
     with ControlPlane() as bed:
         bed.install_crd()
         bed.install_rights()
-        run(bed, options.nodes)
+        run(bed, options.nodes, options.idle)
 
 
 if __name__ == "__main__":
