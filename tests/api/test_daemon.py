@@ -180,7 +180,9 @@ def test_oneshot_publishes_and_no_publish_does_not(rig):
 
 
 def test_dump_follows_the_node(rig):
-    child = rig.bed.launcher.popen([TOPO_UPDATER, "dump", "--watch", *rig.flags], stdout=subprocess.PIPE)
+    # A test run that a shell put in the background hands down an ignored SIGINT.
+    command = ["env", "--default-signal=INT", TOPO_UPDATER, "dump", "--watch", *rig.flags]
+    child = rig.bed.launcher.popen(command, stdout=subprocess.PIPE)
     os.set_blocking(child.stdout.fileno(), False)
     until(child.stdout.read)
     rig.kubelet.admit("newcomer", [1])
