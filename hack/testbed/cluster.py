@@ -130,7 +130,13 @@ class Cluster(ControlPlane):
     def verdict(self, pod: Json) -> str:
         """Binds the pod. Returns "admitted", or kubelet's reason for refusing it."""
         name = self.api.call("POST", PODS, pod)["metadata"]["name"]
-        status = until(lambda: (seen := self.api.get(f"{PODS}/{name}")["status"]).get("startTime") and seen)
+
+        def judged() -> Json | None:
+            # A start time is no sign: a kubelet that has just started gives one to a refused pod first.
+            seen: Json = self.api.get(f"{PODS}/{name}")["status"]
+            return seen if seen["phase"] == "Failed" or seen.get("containerStatuses") else None
+
+        status = until(judged)
         return status["reason"] if status["phase"] == "Failed" and "reason" in status else "admitted"
 
     def run_pod(self, pod: Json, phase: str = "Running") -> None:
