@@ -108,6 +108,7 @@ def test_a_wrong_config_names_the_key_and_the_fix(file, text, message):
         ("", "found 0"),
         ("topologyManagerPolcy: restricted", "did you mean topologyManagerPolicy"),
         ("topologyManagerScope: node", "topologyManagerScope: must be"),
+        pytest.param(KUBELET.replace("4", f"'{'9' * 5000}'"), "write a whole number", id="long-number"),
         pytest.param(BOMB, "aliases expanded", id="bomb"),
     ],
 )

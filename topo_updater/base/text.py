@@ -1,6 +1,7 @@
-"""Outside text on its way to a log or a terminal."""
+"""Outside text on its way to a log, a terminal or a number."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -14,6 +15,11 @@ def printable(text: object, limit: int = 2000) -> str:
 
 def quoted(text: object) -> str:
     return f"'{printable(text, 80)}'"
+
+
+def whole_number(text: str) -> int | None:
+    """None for all but a 64-bit number's worth of digits: `int` raises on thousands of them."""
+    return int(text) if re.fullmatch(r"[0-9]{1,20}", text) else None
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:

@@ -17,7 +17,7 @@ from kubernetes import client, config
 
 from topo_updater import __version__
 from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import printable
+from topo_updater.base.text import printable, whole_number
 
 DEADLINE = 5.0
 MERGE_PATCH = "application/merge-patch+json"
@@ -126,8 +126,8 @@ class Client:
         message = response.reason
         with suppress(ApiError):
             message = _decode(b"".join(stream.chunks(time.monotonic() + DEADLINE))).get("message", message)
-        retry_after = response.headers.get("Retry-After", "")
-        raise ApiError(response.status, str(message), int(retry_after) if retry_after.isdecimal() else 0)
+        retry_after = whole_number(response.headers.get("Retry-After", ""))
+        raise ApiError(response.status, str(message), retry_after or 0)
 
     def _connect(self) -> Any:
         settings = client.Configuration()

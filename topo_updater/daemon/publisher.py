@@ -10,7 +10,7 @@ import structlog
 
 from topo_updater.base.findings import Finding, Kind
 from topo_updater.base.pacing import Backoff, TokenBucket
-from topo_updater.base.text import some
+from topo_updater.base.text import some, whole_number
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.cluster.nrt_writer import NrtWriter
@@ -40,8 +40,8 @@ class _Written:
 
     def is_seen_by(self, view: View[ApiNrt]) -> bool:
         """Until the watch has caught up with our write, what it shows is no news."""
-        ordered = view.version.isdecimal() and self.version.isdecimal()
-        return view.listed_at > self.at or (ordered and int(view.version) >= int(self.version))
+        seen, written = whole_number(view.version), whole_number(self.version)
+        return view.listed_at > self.at or (seen is not None and written is not None and seen >= written)
 
 
 class Publisher:

@@ -14,7 +14,7 @@ from topo_updater.base.errors import BadInputError
 from topo_updater.base.findings import FindingError, Kind
 from topo_updater.base.gostyle import parse_bool
 from topo_updater.base.model import ForeignModel
-from topo_updater.base.text import printable
+from topo_updater.base.text import printable, quoted, whole_number
 from topo_updater.topology.snapshot import KubeletConfig, Policy, Scope
 
 _TIMEOUT = 3
@@ -69,8 +69,8 @@ def parse_kubelet_config(documents: list[Any]) -> KubeletConfig:
     document = (_Document if "kubeletconfig" in mappings[0] else _Handwritten).read(candidates[0])
     options = {**document.cpu_manager_policy_options, **document.topology_manager_policy_options}
     max_numa_nodes = options.pop(_MAX_NUMA_NODES, None)
-    if max_numa_nodes is not None and not max_numa_nodes.isdecimal():
-        raise BadInputError(f"{_MAX_NUMA_NODES} must be a whole number")
+    if max_numa_nodes is not None and whole_number(max_numa_nodes) is None:
+        raise BadInputError(f"{_MAX_NUMA_NODES} is {quoted(max_numa_nodes)}; write a whole number, such as 8")
     return KubeletConfig(
         policy=document.topology_manager_policy or "none",
         scope=document.topology_manager_scope or "container",
