@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from topo_updater.topology.snapshot import KubeletState, Resources
 
 _MANY_DEVICES = 2000
-_SIGN_LEAD = 1.0
-"""A sign, such as a socket that goes, may show this long before kubelet acts on it."""
+_SOCKET_LEAD = 1.0
+"""A plugin's socket may come or go this long before kubelet acts. The other signs follow its act."""
 
 
 @dataclass(frozen=True)
 class _Kept:
     offered: Resources
+    sockets: object
     signs: object
     state: KubeletState
     checkpoint: object
@@ -28,10 +29,15 @@ class LargeReply:
         self._kept = None
 
     def get(
-        self, fetch: Callable[[], Resources], signs: object, state: KubeletState, checkpoint: object
+        self,
+        fetch: Callable[[], Resources],
+        sockets: object,
+        node_allocatable: object,
+        state: KubeletState,
+        checkpoint: object,
     ) -> Resources:
         """A large reply is fetched again only on a sign of a change in devices."""
-        kept, now, signs = self._kept, time.monotonic(), (signs, state.registered)
+        kept, now, signs = self._kept, time.monotonic(), (sockets, node_allocatable, state.registered)
         if kept and kept.signs == signs and now < kept.fetch_again_at:
             # A plugin that comes back with the same devices changes nothing but the checkpoint's time.
             is_away = any(ids and name not in kept.offered.devices for name, ids in state.registered.items())
@@ -40,6 +46,8 @@ class LargeReply:
                 return kept.offered
         offered = fetch()
         large = sum(len(group.ids) for groups in offered.devices.values() for group in groups) > _MANY_DEVICES
-        again_at = now + _SIGN_LEAD if kept and kept.signs != signs else float("inf")
-        self._kept = _Kept(offered, signs, state, checkpoint, again_at) if large else None
+        again_at = kept.fetch_again_at if kept and now < kept.fetch_again_at else float("inf")
+        if kept and kept.sockets != sockets:
+            again_at = now + _SOCKET_LEAD
+        self._kept = _Kept(offered, sockets, signs, state, checkpoint, again_at) if large else None
         return offered

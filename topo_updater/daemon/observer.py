@@ -99,9 +99,9 @@ class Observer:
         state, unreadable = self._files.read()
         if instance != self._restart.trusted:
             self._large_reply.forget()
-        signs = (self._files.plugin_sockets(), snapshot.node_allocatable)
+        sockets = self._files.plugin_sockets()
         fetch = partial(self._kubelet.allocatable, instance)
-        offered = self._large_reply.get(fetch, signs, state, checkpoint)
+        offered = self._large_reply.get(fetch, sockets, snapshot.node_allocatable, state, checkpoint)
         if not instance.is_current():
             raise UnsettledError
         snapshot = replace(snapshot, allocatable=offered, state=state)
