@@ -17,9 +17,9 @@ def quoted(text: object) -> str:
     return f"'{printable(text, 80)}'"
 
 
-def whole_number(text: str) -> int | None:
-    """None for all but a 64-bit number's worth of digits: `int` raises on thousands of them."""
-    return int(text) if re.fullmatch(r"[0-9]{1,20}", text) else None
+def whole_number(text: str, max_digits: int = 20) -> int | None:
+    """None for any other text. The default fits 64 bits; `int` raises on thousands of digits."""
+    return int(text) if len(text) <= max_digits and re.fullmatch(r"[0-9]+", text) else None
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:

@@ -11,7 +11,7 @@ from typing import Any, get_args
 from topo_updater.base.errors import BadInputError
 from topo_updater.base.gostyle import parse_bool, parse_duration
 from topo_updater.base.quantity import parse_quantity
-from topo_updater.base.text import quoted, suggestion
+from topo_updater.base.text import quoted, suggestion, whole_number
 from topo_updater.topology.rules import FingerprintMethod
 from topo_updater.topology.snapshot import Policy, Scope
 
@@ -30,9 +30,10 @@ def one_of(*choices: str) -> Callable[[str], str]:
 
 def _number(low: int, high: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        if not (re.fullmatch(r"[0-9]{1,9}", text) and low <= int(text) <= high):
+        number = whole_number(text, max_digits=9)
+        if number is None or not low <= number <= high:
             raise BadInputError(f"{quoted(text)} is not a whole number from {low} to {high}")
-        return int(text)
+        return number
 
     return parse
 

@@ -15,7 +15,7 @@ _SOCKET_LEAD = 1.0
 class _Kept:
     offered: Resources
     sockets: object
-    signs: object
+    node_allocatable: object
     state: KubeletState
     checkpoint: object
     fetch_again_at: float
@@ -37,8 +37,14 @@ class LargeReply:
         checkpoint: object,
     ) -> Resources:
         """A large reply is fetched again only on a sign of a change in devices."""
-        kept, now, signs = self._kept, time.monotonic(), (sockets, node_allocatable, state.registered)
-        if kept and kept.signs == signs and now < kept.fetch_again_at:
+        kept, now = self._kept, time.monotonic()
+        if (
+            kept
+            and kept.sockets == sockets
+            and kept.node_allocatable == node_allocatable
+            and kept.state.registered == state.registered
+            and now < kept.fetch_again_at
+        ):
             # A plugin that comes back with the same devices changes nothing but the checkpoint's time.
             is_away = any(ids and name not in kept.offered.devices for name, ids in state.registered.items())
             if not (is_away and checkpoint != kept.checkpoint and state.devices == kept.state.devices):
@@ -49,5 +55,5 @@ class LargeReply:
         again_at = kept.fetch_again_at if kept and now < kept.fetch_again_at else float("inf")
         if kept and kept.sockets != sockets:
             again_at = now + _SOCKET_LEAD
-        self._kept = _Kept(offered, sockets, signs, state, checkpoint, again_at) if large else None
+        self._kept = _Kept(offered, sockets, node_allocatable, state, checkpoint, again_at) if large else None
         return offered

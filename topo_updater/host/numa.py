@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from topo_updater.base.cpuset import parse_cpu_list, parse_cpu_mask
 from topo_updater.base.findings import Finding, FindingError, Kind
-from topo_updater.base.text import printable, quoted
+from topo_updater.base.text import printable, quoted, whole_number
 from topo_updater.host.tree import Tree
 from topo_updater.topology.snapshot import NumaNode
 
@@ -96,9 +96,10 @@ class _Reader:
 
 
 def _count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,15}", text):
+    count = whole_number(text, max_digits=15)
+    if count is None:
         raise ValueError(f"{quoted(text)} is not a count")
-    return int(text)
+    return count
 
 
 def _memory_total(meminfo: str) -> int:

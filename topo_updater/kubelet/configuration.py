@@ -68,15 +68,16 @@ def parse_kubelet_config(documents: list[Any]) -> KubeletConfig:
         raise BadInputError(f"expected one KubeletConfiguration, found {len(candidates)}")
     document = (_Document if "kubeletconfig" in mappings[0] else _Handwritten).read(candidates[0])
     options = {**document.cpu_manager_policy_options, **document.topology_manager_policy_options}
-    max_numa_nodes = options.pop(_MAX_NUMA_NODES, None)
-    if max_numa_nodes is not None and whole_number(max_numa_nodes) is None:
-        raise BadInputError(f"{_MAX_NUMA_NODES} is {quoted(max_numa_nodes)}; write a whole number, such as 8")
+    written = options.pop(_MAX_NUMA_NODES, None)
+    max_numa_nodes = whole_number(written or "")
+    if written is not None and max_numa_nodes is None:
+        raise BadInputError(f"{_MAX_NUMA_NODES} is {quoted(written)}; write a whole number, such as 8")
     return KubeletConfig(
         policy=document.topology_manager_policy or "none",
         scope=document.topology_manager_scope or "container",
         manages_cpu=document.cpu_manager_policy == "static",
         manages_memory=document.memory_manager_policy == "static",
-        max_numa_nodes=int(max_numa_nodes) if max_numa_nodes else None,
+        max_numa_nodes=max_numa_nodes,
         options=frozenset(name for name, value in options.items() if parse_bool(value)),
     )
 
