@@ -110,15 +110,16 @@ class StandInKubelet:
         }
         self.write_state("config.yaml", {"kind": "KubeletConfiguration", **managers, **config})
 
-    def set_devices(self, devices: Mapping[str, Devices]) -> None:
+    def set_devices(self, devices: Mapping[str, Devices], *, checkpoint: bool = True) -> None:
         self._devices |= devices
         entries = [
             entry for resource, ids in self._devices.items() for entry in device_entries(resource, ids)
         ]
         self._allocatable = encode_allocatable(self.offer | {"devices": entries})
         registered = {resource: list(ids) for resource, ids in self._devices.items()}
-        checkpoint = {"Data": {"PodDeviceEntries": None, "RegisteredDevices": registered}}
-        self.write_state("device-plugins/kubelet_internal_checkpoint", checkpoint)
+        if checkpoint:
+            content = {"Data": {"PodDeviceEntries": None, "RegisteredDevices": registered}}
+            self.write_state("device-plugins/kubelet_internal_checkpoint", content)
 
     def admit(
         self, name: str, cpus: Iterable[int] = (), devices: Mapping[str, Iterable[str]] | None = None

@@ -126,23 +126,18 @@ def test_beside_a_large_reply_a_plugin_that_returns_unchanged_is_seen(rig):
     kubelet.set_devices({"a/many": many, GPU: {"g": [1]}})
     checkpoint = "device-plugins/kubelet_internal_checkpoint"
     before = json.loads((kubelet.directory / checkpoint).read_text())
-    kubelet.set_devices({GPU: {}})
-    kubelet.write_state(checkpoint, before)  # kubelet writes none when a plugin stops
-    rig.start()
+    kubelet.set_devices({GPU: {}}, checkpoint=False)  # kubelet writes none when a plugin stops
+    rig.start("--sleep-interval=0")
     stays_equal(lambda: rig.api.amounts(GPU), [None, None], 2)
 
-    calls = kubelet.calls["GetAllocatableResources"]
+    # One write of the checkpoint stands for both an admission and the plugin's return.
     before["Data"]["PodDeviceEntries"] = [
         {"PodUID": "u", "ResourceName": "a/many", "DeviceIDs": {"0": ["1"]}}
     ]
+    kubelet.set_devices({GPU: {"g": [1]}}, checkpoint=False)
     kubelet.write_state(checkpoint, before)
     kubelet.admit("p", devices={"a/many": ["1"]})
-    until_equal(lambda: rig.api.amounts("a/many"), [5999, 0])
-    assert kubelet.calls["GetAllocatableResources"] == calls
-
-    kubelet.set_devices({GPU: {"g": [1]}})
-    kubelet.write_state(checkpoint, before)
-    until_equal(lambda: rig.api.amounts(GPU), [0, 1], 20)
+    until_equal(lambda: (rig.api.amounts("a/many"), rig.api.amounts(GPU)), ([5999, 0], [0, 1]))
 
 
 def test_without_state_files_and_pods_it_falls_back_to_list(rig):

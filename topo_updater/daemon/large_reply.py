@@ -9,6 +9,8 @@ from topo_updater.topology.snapshot import KubeletState, Resources
 _MANY_DEVICES = 2000
 _SOCKET_LEAD = 1.0
 """A plugin's socket may come or go this long before kubelet acts. The other signs follow its act."""
+_AMBIGUOUS_WRITE = 5.0
+"""After a checkpoint write that a pod explains, and that may hide a plugin's return."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class LargeReply:
 
     def forget(self) -> None:
         self._kept = None
+
+    def expires_in(self) -> float | None:
+        at = self._kept.fetch_again_at if self._kept else float("inf")
+        return None if at == float("inf") else max(0, at - time.monotonic())
 
     def get(
         self,
@@ -47,8 +53,10 @@ class LargeReply:
         ):
             # A plugin that comes back with the same devices changes nothing but the checkpoint's time.
             is_away = any(ids and name not in kept.offered.devices for name, ids in state.registered.items())
-            if not (is_away and checkpoint != kept.checkpoint and state.devices == kept.state.devices):
-                self._kept = replace(kept, state=state, checkpoint=checkpoint)
+            may_be_back = is_away and checkpoint != kept.checkpoint
+            if not (may_be_back and state.devices == kept.state.devices):
+                again_at = min(kept.fetch_again_at, now + _AMBIGUOUS_WRITE if may_be_back else float("inf"))
+                self._kept = replace(kept, state=state, checkpoint=checkpoint, fetch_again_at=again_at)
                 return kept.offered
         offered = fetch()
         large = sum(len(group.ids) for groups in offered.devices.values() for group in groups) > _MANY_DEVICES

@@ -58,6 +58,9 @@ class Observer:
         api_pods = self._watches.pods.view.items if self._watches else None
         return self._admission.expects(api_pods or {}, self._files.has_pod_directory)
 
+    def expires_in(self) -> float | None:
+        return self._large_reply.expires_in()
+
     def ask_for_gpus(self) -> float | None:
         return self.nvidia.want(self._locator.unknown_gpus)
 

@@ -91,7 +91,7 @@ class Scanner:
             hand_back_memory()
         looks = (self._nudged_at + after for after in _SECOND_LOOKS)
         next_look = next((max(0, at - time.monotonic()) for at in looks if at > began), None)
-        return soonest(next_look, self.observer.ask_for_gpus())
+        return soonest(next_look, self.observer.expires_in(), self.observer.ask_for_gpus())
 
     def _scan(self) -> None:
         began = time.monotonic()
