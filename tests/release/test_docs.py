@@ -6,10 +6,10 @@ from importlib import import_module
 
 import pytest
 import yaml
-from pydantic import BaseModel
 
 from hack.generate_manifests import CHART, render
 from hack.toolchain import REPO
+from tests.support.models import key_paths
 from tests.support.scenes import DATA
 from topo_updater.base.documents import parse_documents
 from topo_updater.base.findings import Kind
@@ -52,16 +52,8 @@ def test_the_documented_defaults_are_the_real_ones():
 
 
 def test_every_config_key_is_documented():
-    def keys(annotation):
-        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-            for field in annotation.model_fields.values():
-                yield field.alias
-                yield from keys(field.annotation)
-        for inner in getattr(annotation, "__args__", ()):
-            yield from keys(inner)
-
     words = set(re.findall(r"\w+", PAGES["docs/configuration.md"]))
-    assert "containerPath" in set(keys(Config)) <= words
+    assert "containerPath" in {path.rpartition(".")[2] for path in key_paths(Config)} <= words
 
 
 def test_example_configs_values_and_records_are_valid(tmp_path):

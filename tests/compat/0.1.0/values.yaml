@@ -1,0 +1,53 @@
+image:
+  repository: topo-updater  # build the Dockerfile, push it, and name it here
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The config file; see docs/configuration.md. A change needs no restart.
+config: {}
+# Flags without their dashes, such as {sleep-interval: 30s}. They are passed as environment variables, so
+# that `kubectl exec ... topo-updater dump` sees them too.
+flags: {}
+
+crd:
+  install: true  # false where another chart owns it. An uninstall keeps it.
+
+kubelet:
+  # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
+  directory: /var/lib/kubelet
+  # Before 1.33, /configz needs the broad nodes/proxy right. Without it, config.yaml in the directory above
+  # is read. If kubelet's config is elsewhere, name it here, or grant the right.
+  configFile: ""
+  grantNodesProxy: false
+
+mock:
+  enabled: false  # adds the rights and mounts that config.mock needs
+  surge: true  # an update starts the new pod first; on a full node that can preempt another pod
+
+nvml:
+  # Only MIG slices need NVML. The pod then starts only on nodes that have this runtime class.
+  enabled: false
+  runtimeClassName: nvidia
+
+admissionPolicy:
+  enabled: true  # confines each pod's token to its own node
+
+monitoring:  # the first two need the Prometheus operator
+  podMonitor: false
+  alerts: false
+  dashboard: false  # a ConfigMap for Grafana's sidecar
+  labels: {}
+
+port: 8080
+# The daemon, the NVML child and one debugging command; see docs/performance.md.
+resources:
+  requests: {cpu: 10m, memory: 80Mi}
+  limits: {memory: 192Mi}
+priorityClassName: system-node-critical
+priorityClassQuota: false  # GKE admits a critical pod outside kube-system only under such a quota
+tolerations: [{operator: Exists}]
+nodeSelector: {kubernetes.io/os: linux}
+affinity: {}
+podAnnotations: {}
+maxUnavailable: 10%
