@@ -33,7 +33,7 @@ class Stage:
 def real_kubelet(stack: ExitStack) -> Stage:
     print("Starting etcd, kube-apiserver, kubelet and containerd on a made-up machine with two NUMA zones.")
     bed = stack.enter_context(Cluster())
-    bed.install_rights()
+    bed.install_rbac()
     plugin = Plugin(bed.kubelet_dir, GPU, GPUS)
     trainer = pod("trainer", limits(cpu=4, gpu=2, memory="8Gi"))
     return Stage(
@@ -49,7 +49,7 @@ def real_kubelet(stack: ExitStack) -> Stage:
 def stand_in_kubelet(stack: ExitStack, reason: str) -> Stage:
     print(f"Starting a real etcd and kube-apiserver, with a STAND-IN kubelet: {reason}.")
     bed = stack.enter_context(ControlPlane())
-    bed.install_rights()
+    bed.install_rbac()
     bed.api.call("POST", "/api/v1/nodes", {"metadata": {"name": NODE}})
     kubelet = stack.enter_context(StandInKubelet(bed.folder))
     return Stage(

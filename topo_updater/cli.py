@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 
 from topo_updater import __version__
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.findings import FindingError
-from topo_updater.base.text import quoted, suggestion
+from topo_updater.findings import FindingError
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import quoted, suggestion
 
 COMMANDS = {
     "run": "the daemon: keep this node's NodeResourceTopology true",

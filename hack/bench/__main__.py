@@ -62,7 +62,7 @@ def main() -> None:
     }
     with Cluster() as bed:
         bed.install_crd()
-        bed.install_rights("mock")
+        bed.install_rbac("mock")
         with Plugin(bed.kubelet_dir, GPU, node.GPUS):
             for who, command in reversed(
                 commands.items()

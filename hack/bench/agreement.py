@@ -17,10 +17,10 @@ from hack.testbed.api import Json, attributes, zone_amounts
 from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.waiting import until
-from topo_updater.admission.fit import UndecidedError, judge
-from topo_updater.admission.supply import Pool, Supply
-from topo_updater.topology.demand import demand_of
+from topo_updater.admission.admit import UndecidedError, admit
+from topo_updater.admission.machine_state import MachineState, Pool
 from topo_updater.topology.nrt import zone_resource_names
+from topo_updater.topology.requests import pod_requests
 from topo_updater.topology.snapshot import KubeletConfig, is_memory
 
 WRONG = ("killed", "held back")
@@ -38,8 +38,8 @@ def predict(nrt: Json, manifest: Json) -> bool:
     }
     stated = attributes(nrt)
     config = KubeletConfig(stated["topologyManagerPolicy"], stated["topologyManagerScope"])
-    supply = Supply(config, tuple(range(len(nrt["zones"]))), pools)
-    return judge(demand_of(manifest["spec"]), [supply]).refusal is None
+    machine = MachineState(config, tuple(range(len(nrt["zones"]))), pools)
+    return admit(pod_requests(manifest["spec"]), [machine]).rejection is None
 
 
 def run(bed: Cluster, steps: int, seed: int) -> Counter[str]:
@@ -69,9 +69,10 @@ def run(bed: Cluster, steps: int, seed: int) -> Counter[str]:
             )
             if outcome in WRONG:
                 free = {name: zone_amounts(nrt, name) for name in zone_resource_names(nrt)}
-                asks = demand_of(probe["spec"]).asks
+                containers = pod_requests(probe["spec"]).containers
                 print(
-                    f"step {step}, after {event}: {outcome} ({verdict})\n  {free}\n  {asks}", file=sys.stderr
+                    f"step {step}, after {event}: {outcome} ({verdict})\n  {free}\n  {containers}",
+                    file=sys.stderr,
                 )
             bed.remove_pod(probe["metadata"]["name"])
     return outcomes
@@ -89,7 +90,7 @@ def main() -> int:
         sys.exit(reason)
     with Cluster(options.version, topologyManagerScope=options.scope) as bed:
         bed.install_crd()
-        bed.install_rights()
+        bed.install_rbac()
         env = bed.as_in_a_pod(bed.tokens["admin"] if options.exporter else "")
         with Exporter(bed.launcher, shlex.split(options.exporter or f"{TOPO_UPDATER} run"), env):
             outcomes = run(bed, options.steps, options.seed)

@@ -27,7 +27,7 @@ from topo_updater.daemon.board import Board
 from topo_updater.daemon.metrics import Metrics
 from topo_updater.daemon.publisher import Publisher
 from topo_updater.daemon.worker import Worker
-from topo_updater.topology.accounting import account
+from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.nrt import Nrt, build_nrt
 
 _CHANGE_EVERY = 30
@@ -76,7 +76,7 @@ class SimulatedNode:
 
 def run(bed: ControlPlane, count: int, idle_seconds: int) -> None:
     saved, requests = load(str(REPO / "tests/data/snapshot-v1.json")), []
-    nrt = build_nrt(saved.snapshot, account(saved.snapshot, saved.rules), saved.rules)
+    nrt = build_nrt(saved.snapshot, compute_usage(saved.snapshot, saved.rules), saved.rules)
     kubeconfig = bed.kubeconfig("fleet", bed.token())
     nodes = [
         SimulatedNode(f"node-{index}", CountingClient(kubeconfig, requests), nrt) for index in range(count)
@@ -122,7 +122,7 @@ def run(bed: ControlPlane, count: int, idle_seconds: int) -> None:
     report("fleet", "idle", load_since(began))
 
     for note, uniform in (("", random.uniform), (", no jitter", lambda _low, high: high)):
-        with mock.patch("topo_updater.base.pacing.random", uniform=uniform):
+        with mock.patch("topo_updater.parsing.pacing.random", uniform=uniform):
             bed.stop("apiserver")
             for node in nodes:
                 node.change()
@@ -155,7 +155,7 @@ def main() -> None:
     )
     with ControlPlane() as bed:
         bed.install_crd()
-        bed.install_rights()
+        bed.install_rbac()
         run(bed, options.nodes, options.idle)
 
 

@@ -12,7 +12,7 @@ from hack.testbed.cluster import Cluster
 from hack.testbed.exporter import Exporter
 from hack.testbed.plugin import Plugin
 from hack.testbed.waiting import until
-from topo_updater.kubelet.pod_resources import PodResources
+from topo_updater.kubelet.pod_resources import PodResourcesClient
 
 FUSE = "example/fuse"
 CONFIG = {
@@ -73,7 +73,7 @@ def replacements(bed: Cluster, command: list[str], env: Mapping[str, str]) -> No
 
 def _time_away(bed: Cluster, action: Callable[[], object]) -> float:
     """An upper bound: the longest time between two answers of kubelet that offer it."""
-    kubelet = PodResources([bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 24)
+    kubelet = PodResourcesClient([bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 24)
     instance, _ = kubelet.list_pods()
     until(lambda: FUSE in kubelet.allocatable(instance).devices)
     offered_at = [began := time.monotonic()]

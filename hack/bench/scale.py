@@ -13,7 +13,7 @@ from topo_updater.commands.run import COMMAND
 from topo_updater.config.flags import parse_command_line
 from topo_updater.daemon.doubt import UnsettledError
 from topo_updater.daemon.observer import Observer
-from topo_updater.topology.accounting import account
+from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.nrt import build_nrt
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import KubeletConfig
@@ -36,7 +36,7 @@ def cycle_cost(pods: int, zones: int) -> None:
                 snapshot = observer.observe(KubeletConfig("single-numa-node"), rules.inference, ())
             except UnsettledError:
                 return cycle()
-            build_nrt(snapshot, account(snapshot, rules), rules)
+            build_nrt(snapshot, compute_usage(snapshot, rules), rules)
             return time.thread_time() - began
 
         seconds = statistics.median(cycle() for _ in range(30))

@@ -19,7 +19,7 @@ from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.pods import pod
 from hack.testbed.waiting import until, until_equal
-from topo_updater.admission.fit import UndecidedError
+from topo_updater.admission.admit import UndecidedError
 from topo_updater.topology.nrt import zone_resource_names
 
 _ALLOWED_GROWTH = {"anonymous KiB": 1024, "threads": 3, "descriptors": 3}
@@ -121,7 +121,7 @@ def main() -> int:
         sys.exit(reason)
     with Cluster() as bed:
         bed.install_crd()
-        bed.install_rights("mock")
+        bed.install_rbac("mock")
         return int(not soak(bed, options.minutes, options.seed))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hack.testbed.processes import Launcher
-from topo_updater.base.quantity import parse_quantity
+from topo_updater.parsing.quantity import parse_quantity
 
 NODE = "bed-node"
 NODE_PATH = f"/api/v1/nodes/{NODE}"

@@ -73,7 +73,7 @@ class ControlPlane:
         self.kubectl("apply", "-k", MANIFESTS / "crd")
         until(lambda: Recorder(self.api, NRTS), what="the CRD").close()
 
-    def install_rights(self, variant: str = "default") -> None:
+    def install_rbac(self, variant: str = "default") -> None:
         """The shipped account and roles, for a daemon that runs outside a pod."""
         shipped = yaml.safe_load_all((MANIFESTS / variant / "topo-updater.yaml").read_text())
         self.apply(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from topo_updater.base.cpuset import format_cpu_list
+from topo_updater.parsing.cpuset import format_cpu_list
 
 GIB = 1 << 30
 HUGEPAGES = {2048: 512, 1048576: 2}

@@ -71,7 +71,7 @@ class Plugin:
             "Allocate": grpc.unary_unary_rpc_method_handler(self._allocate),
         }
         self._server = serve(self._socket, "v1beta1.DevicePlugin", methods)
-        request = wire.Announcement(
+        request = wire.RegisterRequest(
             version="v1beta1", endpoint=self._socket.name, resource_name=self.resource
         )
         try:
@@ -82,7 +82,7 @@ class Plugin:
         return bool(until(lambda: self._streams, 5, 0.002))
 
     def _list(self) -> bytes:
-        message = wire.DeviceList()
+        message = wire.ListAndWatchResponse()
         for device_id, zones in self.devices.items():
             device = message.devices.add(
                 ID=device_id, health="Unhealthy" if device_id in self.unhealthy else "Healthy"
@@ -100,7 +100,7 @@ class Plugin:
 
     def _allocate(self, request: bytes, _context: grpc.ServicerContext) -> bytes:
         self.on_allocate()
-        containers = wire.Allocation.FromString(request).container_requests
-        return wire.Grants(
-            container_responses=[wire.Grants.Container() for _ in containers]
+        containers = wire.AllocateRequest.FromString(request).container_requests
+        return wire.AllocateResponse(
+            container_responses=[wire.ContainerAllocateResponse() for _ in containers]
         ).SerializeToString()

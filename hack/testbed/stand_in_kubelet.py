@@ -31,13 +31,13 @@ def device_entries(resource: str, devices: Devices) -> list[Json]:
 
 
 def encode_list(reply: Json) -> bytes:
-    return ParseDict(reply, wire.ListReply()).SerializeToString()
+    return ParseDict(reply, wire.ListPodResourcesResponse()).SerializeToString()
 
 
 def encode_allocatable(reply: Json) -> bytes:
-    message = ParseDict({**reply, "devices": []}, wire.AllocatableReply())
+    message = ParseDict({**reply, "devices": []}, wire.AllocatableResourcesResponse())
     message.devices.extend(
-        wire.DeviceEntry(**_numeric(one)).SerializeToString() for one in reply.get("devices", ())
+        wire.ContainerDevices(**_numeric(one)).SerializeToString() for one in reply.get("devices", ())
     )
     return message.SerializeToString()
 

@@ -21,7 +21,7 @@ from tests.support.proxy import Proxy
 def bed():
     with ControlPlane() as plane:
         plane.install_crd()
-        plane.install_rights("mock")
+        plane.install_rbac("mock")
         yield plane
 
 

@@ -61,7 +61,7 @@ def observe_daemon(program):
         StandInKubelet(Path(folder)) as kubelet,
     ):
         bed.install_crd()
-        bed.install_rights("mock")
+        bed.install_rbac("mock")
         bed.api.call("POST", "/api/v1/nodes", _NODE)
         kubelet.set_devices({"a/gpu": {"g0": [0], "g1": [1]}})
         kubelet.admit("p", [8, 9], {"a/gpu": ["g1"]})

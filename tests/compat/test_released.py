@@ -14,9 +14,9 @@ from hack.generate_manifests import CHART, render
 from hack.testbed.exporter import TOPO_UPDATER
 from tests.compat.observe import COMMANDS, SNAPSHOTS, observe_daemon
 from tests.support.models import key_paths
-from topo_updater.base.findings import Kind
 from topo_updater.config.file import Config
 from topo_updater.config.flags import parse_command_line
+from topo_updater.findings import Kind
 from topo_updater.mock.record import format_record, parse_record
 
 RELEASE = Path(__file__).with_name("0.1.0")

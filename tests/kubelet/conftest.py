@@ -18,7 +18,7 @@ from tests.support.cluster import swap_config
 def bed(root, request):
     with Cluster(**getattr(request.module, "KUBELET", {})) as cluster:
         cluster.install_crd()
-        cluster.install_rights("mock")
+        cluster.install_rbac("mock")
         yield cluster
 
 

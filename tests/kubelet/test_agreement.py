@@ -23,7 +23,7 @@ def test_explain_agrees_with_kubelet(node, bed):
 def test_on_kubelet_1_31_a_finished_pod_holds_nothing(root):
     with Cluster("1.31") as bed:
         bed.install_crd()
-        bed.install_rights()
+        bed.install_rbac()
         with Exporter(bed.launcher, [TOPO_UPDATER, "run"], bed.as_in_a_pod()):
             bed.run_pod(pod("job", limits(4), script="sleep 3"))
             until_equal(lambda: bed.api.amounts("cpu"), [10, 16])

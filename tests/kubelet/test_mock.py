@@ -7,7 +7,7 @@ from hack.testbed.pods import limits, pod
 from hack.testbed.waiting import stays_equal, until, until_equal
 from tests.support.cluster import grant, rule, set_metadata
 from topo_updater.kubelet.plugin_sockets import other_live_socket
-from topo_updater.kubelet.pod_resources import PodResources
+from topo_updater.kubelet.pod_resources import PodResourcesClient
 
 KUBELET = {"nodeStatusUpdateFrequency": "1s"}
 REGISTER = "hami.io/node-nvidia-register"
@@ -19,7 +19,7 @@ def expect(node, name, amount):
 
 
 def offered(node, name):
-    kubelet = PodResources([node.bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 26)
+    kubelet = PodResourcesClient([node.bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 26)
     return {
         one
         for group in kubelet.allocatable(kubelet.list_pods()[0]).devices.get(name, ())

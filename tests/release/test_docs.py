@@ -11,13 +11,13 @@ from hack.generate_manifests import CHART, render
 from hack.toolchain import REPO
 from tests.support.models import key_paths
 from tests.support.scenes import DATA
-from topo_updater.base.documents import parse_documents
-from topo_updater.base.findings import Kind
 from topo_updater.cli import COMMANDS
 from topo_updater.commands.doctor import CHECKS
 from topo_updater.config.file import Config
 from topo_updater.config.flags import NODE_FLAGS, parse_command_line
+from topo_updater.findings import Kind
 from topo_updater.mock.record import parse_record
+from topo_updater.parsing.documents import parse_documents
 
 PAGES = {
     str(path.relative_to(REPO)): path.read_text() for path in [REPO / "README.md", *REPO.glob("docs/*.md")]

@@ -11,7 +11,7 @@ from hack.testbed.pods import GPU
 from hack.testbed.stand_in_kubelet import encode_allocatable, encode_list
 from topo_updater.kubelet.pod_resources import parse_allocatable, parse_list
 from topo_updater.kubelet.state_files import StateFiles
-from topo_updater.topology.accounting import account
+from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.nrt import build_nrt
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import (
@@ -85,7 +85,7 @@ def read_state(files):
 
 
 def nrt_of(snapshot, **rules):
-    return build_nrt(snapshot, account(snapshot, Rules(**rules)), Rules(**rules))
+    return build_nrt(snapshot, compute_usage(snapshot, Rules(**rules)), Rules(**rules))
 
 
 def amounts(snapshot, resource, field="available", **rules):
@@ -93,7 +93,7 @@ def amounts(snapshot, resource, field="available", **rules):
 
 
 def kinds(snapshot, **rules):
-    return [str(finding.kind) for finding in account(snapshot, Rules(**rules)).findings]
+    return [str(finding.kind) for finding in compute_usage(snapshot, Rules(**rules)).findings]
 
 
 def assert_valid(nrt):

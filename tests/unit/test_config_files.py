@@ -5,10 +5,10 @@ import json
 import pytest
 import yaml
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.findings import FindingError
 from topo_updater.config.file import Config, read_config
+from topo_updater.findings import FindingError
 from topo_updater.kubelet.configuration import read_kubelet_config
+from topo_updater.parsing.errors import BadInputError
 from topo_updater.topology.snapshot import KubeletConfig
 
 CONFIG = 'excludeList:\n  "*": [a/b]\nmock:\n  resources:\n    - name: a/b\n      count: 4\n'

@@ -2,15 +2,15 @@ import pytest
 
 from topo_updater.host.dev import match_devices
 from topo_updater.mock.config import Mock
+from topo_updater.mock.desired import DeviceSpec, Inputs, desired_resources
 from topo_updater.mock.taint import missing_resources, runs_on, tolerates
-from topo_updater.mock.wishes import Grant, Inputs, wishes_of
 
 SEATS = {"configMapKey": {"namespace": "ops", "name": "seats", "key": "n"}}
 
 
-def wish(fields, labels=None, **inputs):
+def desired(fields, labels=None, **inputs):
     config = Mock.read({"resources": [{"name": "a/b", **fields}]})
-    wishes, findings = wishes_of(config, Inputs(labels or {}, {"x/y": "7"}, {}, **inputs))
+    wishes, findings = desired_resources(config, Inputs(labels or {}, {"x/y": "7"}, {}, **inputs))
     return wishes.get("a/b"), [finding.message for finding in findings]
 
 
@@ -27,7 +27,7 @@ def wish(fields, labels=None, **inputs):
     ],
 )
 def test_count_from(source, inputs, count, complaint):
-    found, messages = wish({"countFrom": source}, **inputs)
+    found, messages = desired({"countFrom": source}, **inputs)
     assert found.count == count and len(messages) == bool(complaint) and complaint in "".join(messages)
 
 
@@ -41,11 +41,11 @@ def test_the_first_entry_that_selects_the_node_serves():
         }
     )
     assert [config.resources_on({"pool": pool})["a/b"].count for pool in "xy"] == [1, 2]
-    assert wish({"count": 1, "nodeSelector": {"pool": "x"}}) == (None, [])
+    assert desired({"count": 1, "nodeSelector": {"pool": "x"}}) == (None, [])
 
 
 def test_a_zone_that_the_machine_lacks_is_left_out():
-    found, (message,) = wish({"zones": {0: 4, 3: 2}}, zones={0, 1})
+    found, (message,) = desired({"zones": {0: 4, 3: 2}}, zones={0, 1})
     assert (found.count, found.zones) == (4, {0: 4}) and "no NUMA node 3" in message
 
 
@@ -56,12 +56,12 @@ def test_host_devices():
         {"path": "/dev/extra", "optional": True},
     ]
     present = {"/dev/tty*": ["/dev/tty1"], "/dev/a": ["/dev/a"]}
-    found, _ = wish({"count": 1, "devices": devices}, host_devices=present)
-    assert found.healthy and found.grants == (
-        Grant("/dev/tty1", "/dev/serial/tty1", "r"),
-        Grant("/dev/a", "/dev/b", "rw"),
+    found, _ = desired({"count": 1, "devices": devices}, host_devices=present)
+    assert found.healthy and found.device_specs == (
+        DeviceSpec("/dev/tty1", "/dev/serial/tty1", "r"),
+        DeviceSpec("/dev/a", "/dev/b", "rw"),
     )
-    found, messages = wish({"count": 1, "devices": devices}, host_devices={**present, "/dev/a": []})
+    found, messages = desired({"count": 1, "devices": devices}, host_devices={**present, "/dev/a": []})
     assert not found.healthy and messages == ["a/b: the host has no /dev/a"]
 
 
@@ -84,7 +84,7 @@ def test_the_taint_waits_for_this_nodes_resources_only():
         {"name": "a/late", "countFrom": {"nodeLabel": "n"}},
     ]
     config = Mock.read({"startupTaint": {"key": "a/wait", "alsoExpect": also}, "resources": resources})
-    wishes, _ = wishes_of(config, Inputs({"pool": "gpu"}, {}, {}))
+    wishes, _ = desired_resources(config, Inputs({"pool": "gpu"}, {}, {}))
     missing = missing_resources(config.startup_taint, wishes, {"pool": "gpu"}, {"a/here": 1, "a/gpu": 0})
     assert missing == ["a/gpu", "a/late (the Node's label n is not set)"]
 

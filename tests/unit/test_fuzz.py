@@ -10,18 +10,18 @@ from hypothesis import strategies as st
 from hack.testbed.pods import limits, pod
 from tests.support.scenes import DATA, assert_valid, nrt_of, read_state, scene
 from topo_updater.admission.explanation import explain
-from topo_updater.admission.manifests import candidates_in
-from topo_updater.base.cpuset import format_cpu_list, parse_cpu_list, parse_cpu_mask
-from topo_updater.base.documents import parse_documents
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.gostyle import parse_duration
-from topo_updater.base.quantity import exact_size, parse_quantity
+from topo_updater.admission.manifests import pod_manifests
 from topo_updater.config.file import Config
 from topo_updater.karpenter.overlay import from_config
 from topo_updater.kubelet.configuration import parse_kubelet_config
 from topo_updater.mock.cards import parse_cards
 from topo_updater.mock.record import parse_record
 from topo_updater.mock.vendors import configured_vendors
+from topo_updater.parsing.cpuset import format_cpu_list, parse_cpu_list, parse_cpu_mask
+from topo_updater.parsing.documents import parse_documents
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_duration
+from topo_updater.parsing.quantity import exact_size, parse_quantity
 from topo_updater.topology.rules import Rules
 
 ODD = [
@@ -189,8 +189,8 @@ def test_device_configs(document):
 
 @given(mutations({"kind": "List", "items": [pod("p", limits(2, 1), init=[limits(4)])]}))
 def test_pods(document):
-    for candidate in outcome(candidates_in, as_read(document)) or ():
-        assert explain(candidate, scene(node_allocatable={"pods": 9}), Rules())["verdict"]
+    for manifest in outcome(pod_manifests, as_read(document)) or ():
+        assert explain(manifest, scene(node_allocatable={"pods": 9}), Rules())["verdict"]
 
 
 @given(

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from topo_updater.base.documents import parse_documents
 from topo_updater.mock.config import Mock
+from topo_updater.mock.desired import Inputs, desired_resources
 from topo_updater.mock.vendors import configured_vendors
-from topo_updater.mock.wishes import Inputs, wishes_of
+from topo_updater.parsing.documents import parse_documents
 
 NVIDIA, ASCEND = "hami.io/node-nvidia-register", "hami.io/node-register-Ascend310P"
 GATES = dict.fromkeys(["nvidia.com/gpu", "hygon.com/dcunum", "huawei.com/Ascend310P", "amd.com/gpu"], 10)
@@ -16,11 +16,11 @@ NPUS = json.dumps([{"id": "n", "count": 7, "devmem": 21527, "devcore": 8, "healt
 
 def wishes(annotations, device_config="", capacity=GATES, **hami):
     inputs = Inputs({}, annotations, capacity, vendors=configured_vendors(parse_documents(device_config)))
-    return wishes_of(Mock.read({"hami": hami}), inputs)
+    return desired_resources(Mock.read({"hami": hami}), inputs)
 
 
 def counts(*arguments, **more):
-    return {name.split("/")[1]: wish.count for name, wish in wishes(*arguments, **more)[0].items()}
+    return {name.split("/")[1]: desired.count for name, desired in wishes(*arguments, **more)[0].items()}
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_ascend_in_both_shapes_and_modes(config, node_says, expected):
 )
 def test_a_malformed_annotation_keeps_the_last_value_and_names_the_field(annotation, cause):
     found, (finding,) = wishes({NVIDIA: annotation})
-    assert {wish.count for wish in found.values()} == {None}
+    assert {desired.count for desired in found.values()} == {None}
     assert NVIDIA in finding.message and cause in finding.message
 
 
@@ -129,8 +129,8 @@ def test_a_resource_entry_sets_the_transport_of_one_of_hamis():
     config = Mock.read(
         {"hami": {}, "resources": [{"name": "nvidia.com/gpucores", "transport": "node-status"}]}
     )
-    found, _ = wishes_of(config, Inputs({}, {NVIDIA: T4}, GATES, vendors=configured_vendors()))
-    assert [(wish.count, wish.transport) for wish in found.values()] == [
+    found, _ = desired_resources(config, Inputs({}, {NVIDIA: T4}, GATES, vendors=configured_vendors()))
+    assert [(desired.count, desired.transport) for desired in found.values()] == [
         (15360, "auto"),
         (100, "node-status"),
         (100, "auto"),

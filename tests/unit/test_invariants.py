@@ -12,7 +12,7 @@ from topo_updater.commands.report import build_report
 from topo_updater.commands.saved import Saved, load, save
 from topo_updater.commands.table import render_table
 from topo_updater.kubelet.pod_resources import parse_allocatable, parse_list
-from topo_updater.topology.accounting import account
+from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.history import carry_history
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import KubeletConfig, KubeletState, NumaNode, Snapshot
@@ -106,5 +106,7 @@ def test_a_saved_snapshot_replays_the_same(tmp_path, earlier, world):
     saved = Saved(snapshot_of(world, snapshot_of(earlier)), Rules())
     save(saved, str(tmp_path / "node.json"))
     assert load(str(tmp_path / "node.json")) == saved
-    table = render_table(build_report(saved.snapshot, account(saved.snapshot, saved.rules), saved.rules, {}))
+    table = render_table(
+        build_report(saved.snapshot, compute_usage(saved.snapshot, saved.rules), saved.rules, {})
+    )
     assert max(map(len, table.splitlines())) <= 100

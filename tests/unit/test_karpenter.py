@@ -3,7 +3,7 @@ import yaml
 
 from tests.support.scenes import DATA
 from topo_updater.config.file import Config
-from topo_updater.karpenter.initialization import INITIALIZED_LABEL, Claim, obstacles
+from topo_updater.karpenter.initialization import INITIALIZED_LABEL, NodeClaim, obstacles
 from topo_updater.karpenter.overlay import POOL_LABEL, TYPE_LABEL, from_config, from_nodes
 
 
@@ -88,13 +88,18 @@ OURS = {"key": "a/wait", "effect": "NoSchedule"}
 @pytest.mark.parametrize(
     ("ready", "taints", "claim", "reasons"),
     [
-        (True, [OURS], Claim(True, [{**OURS, "effect": "NoExecute"}], {"a/b": 99, "a/c": 0}), []),
-        (False, [], Claim(False, [], {}), ["NodeNotFound", "NodeNotReady"]),
-        (True, [OURS], Claim(True, [OURS], {"a/zero": 1}), ["StartupTaintsExist", "ResourceNotRegistered"]),
+        (True, [OURS], NodeClaim(True, [{**OURS, "effect": "NoExecute"}], {"a/b": 99, "a/c": 0}), []),
+        (False, [], NodeClaim(False, [], {}), ["NodeNotFound", "NodeNotReady"]),
+        (
+            True,
+            [OURS],
+            NodeClaim(True, [OURS], {"a/zero": 1}),
+            ["StartupTaintsExist", "ResourceNotRegistered"],
+        ),
         (
             True,
             [{"key": "readiness.k8s.io/x", "effect": "NoSchedule"}],
-            Claim(True, [], {}),
+            NodeClaim(True, [], {}),
             ["KnownEphemeralTaintsExist"],
         ),
     ],

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import pyudev
 
-from topo_updater.base.findings import FindingError
-from topo_updater.base.pacing import Backoff, TokenBucket
+from topo_updater.findings import FindingError
 from topo_updater.host.file_events import FileEvents
 from topo_updater.host.tree import Tree
 from topo_updater.host.udev import HotplugEvents, describe_pci
+from topo_updater.parsing.pacing import Backoff, TokenBucket
 
 
 def woken_by(events, calls, action):

@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.model import ForeignModel, Model
-from topo_updater.base.quantity import parse_quantity
-from topo_updater.base.text import near_miss, printable, quoted, suggestion
-from topo_updater.topology.demand import Demand, demand_of
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.model import ForeignModel, Model
+from topo_updater.parsing.quantity import parse_quantity
+from topo_updater.parsing.text import near_miss, printable, quoted, suggestion
+from topo_updater.topology.requests import PodRequests, pod_requests
 from topo_updater.topology.snapshot import is_memory
 
 MAX_PODS = 200
@@ -62,18 +62,18 @@ class _PodSpec(ForeignModel):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PodManifest:
     kind: str
     namespace: str
     name: str
-    demand: Demand
+    requests: PodRequests
     has_claims: bool
     without_limit: tuple[str, ...]
 
 
-def candidates_in(documents: Sequence[Any]) -> list[Candidate]:
+def pod_manifests(documents: Sequence[Any]) -> list[PodManifest]:
     """Objects that hold no pod, such as Services, are passed over."""
-    found = [candidate for document in documents for candidate in _in_object(document)]
+    found = [manifest for document in documents for manifest in _in_object(document)]
     if not found:
         raise BadInputError("holds no Pod and no workload with a pod template; is it the right file?")
     if len(found) > MAX_PODS:
@@ -81,7 +81,7 @@ def candidates_in(documents: Sequence[Any]) -> list[Candidate]:
     return found
 
 
-def _in_object(document: Any, kind: str = "") -> Iterator[Candidate]:
+def _in_object(document: Any, kind: str = "") -> Iterator[PodManifest]:
     if not isinstance(document, dict | list):
         raise BadInputError(f"{quoted(document)} is not a Kubernetes object; give a Pod or a workload")
     fields = document if isinstance(document, dict) else {"kind": "List", "items": document}
@@ -104,11 +104,11 @@ def _in_object(document: Any, kind: str = "") -> Iterator[Candidate]:
         _check_containers(containers, name)
         claims = any((one["resources"] or {}).get("claims") for one in containers)
         label = name if len(specs) == 1 else f"{name} {path}"
-        yield Candidate(
+        yield PodManifest(
             kind or "Pod",
             str(metadata.get("namespace") or "default"),
             label,
-            demand_of(checked),
+            pod_requests(checked),
             claims,
             _without_limit(containers),
         )

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from topo_updater.topology.demand import Demand
+from topo_updater.topology.requests import PodRequests
 from topo_updater.topology.snapshot import Snapshot
 
 _ORDER = ("pods", "cpu", "memory", "ephemeral-storage")
 
 
 @dataclass(frozen=True)
-class Lack:
+class InsufficientResource:
     resource: str
     wanted: int
     allocatable: int
@@ -21,12 +21,12 @@ class Lack:
         return max(0, self.allocatable - sum(self.holders.values()))
 
 
-def lacks(demand: Demand, snapshot: Snapshot) -> Iterator[Lack]:
+def insufficient_resources(requests: PodRequests, snapshot: Snapshot) -> Iterator[InsufficientResource]:
     """In kubelet's order, with CPU in thousandths."""
     if snapshot.node_allocatable is None:
         return
     allocatable = {**snapshot.node_allocatable, "cpu": snapshot.node_millicpus}
-    wanted = {**demand.total(), "pods": 1}
+    wanted = {**requests.total(), "pods": 1}
     for name in sorted(wanted, key=lambda name: ((*_ORDER, name).index(name), name)):
         # kubelet ignores an extended resource that the Node lacks, and the device manager counts its own.
         if "/" in name and (name not in allocatable or is_plugin_resource(name, snapshot)):
@@ -36,7 +36,9 @@ def lacks(demand: Demand, snapshot: Snapshot) -> Iterator[Lack]:
             for pod in snapshot.pods
             if not pod.finished
         }
-        lack = Lack(name, wanted[name], allocatable.get(name, 0), {pod: n for pod, n in asked.items() if n})
+        lack = InsufficientResource(
+            name, wanted[name], allocatable.get(name, 0), {pod: n for pod, n in asked.items() if n}
+        )
         if lack.wanted > lack.free:
             yield lack
 

@@ -16,8 +16,8 @@ import urllib3
 from kubernetes import client, config
 
 from topo_updater import __version__
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import printable, whole_number
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import printable, whole_number
 
 DEADLINE = 5.0
 MERGE_PATCH = "application/merge-patch+json"

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from topo_updater.cluster.client import Client, Json
 from topo_updater.cluster.objects import amounts
-from topo_updater.karpenter.initialization import Claim
+from topo_updater.karpenter.initialization import NodeClaim
 
 
 def may(client: Client, verb: str, resource: str) -> bool:
@@ -33,10 +33,10 @@ def plugin_daemon_sets(client: Client) -> Iterator[tuple[str, Json]]:
             yield "{namespace}/{name}".format_map(daemon_set["metadata"]), spec
 
 
-def read_claim(client: Client, name: str) -> Claim:
+def read_node_claim(client: Client, name: str) -> NodeClaim:
     claim = client.call("GET", f"/apis/karpenter.sh/v1/nodeclaims/{quote(name, safe='')}")
     spec, conditions = claim.get("spec") or {}, (claim.get("status") or {}).get("conditions") or ()
-    return Claim(
+    return NodeClaim(
         registered=any((one["type"], one["status"]) == ("Registered", "True") for one in conditions),
         startup_taints=spec.get("startupTaints") or (),
         requests=amounts((spec.get("resources") or {}).get("requests")),

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.base.text import quoted
 from topo_updater.cluster.client import Client
 from topo_updater.cluster.nrt_writer import NRT_PATH
 from topo_updater.cluster.objects import ApiNode, ApiNrt, ApiPod
 from topo_updater.cluster.problems import NRT_PLURAL, explain_error
 from topo_updater.cluster.watch import Selection, Watch
+from topo_updater.findings import Finding, Kind
+from topo_updater.parsing.text import quoted
 
 
 class NodeWatches:

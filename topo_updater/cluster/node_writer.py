@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from topo_updater.base.findings import Finding
 from topo_updater.cluster.client import MERGE_PATCH, Client, Json
 from topo_updater.cluster.objects import FIELD_MANAGER, ApiNode
+from topo_updater.findings import Finding
 
 
 class NodeWriter:

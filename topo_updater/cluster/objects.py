@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.quantity import parse_quantity
 from topo_updater.cluster.client import Json
-from topo_updater.topology.demand import demand_of
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.quantity import parse_quantity
 from topo_updater.topology.nrt import content_of
+from topo_updater.topology.requests import pod_requests
 
 FIELD_MANAGER = "topo-updater"
 _EXPORTERS = (FIELD_MANAGER, "nfd-topology-updater", "resource-topology-exporter")
@@ -55,7 +55,7 @@ def _exporter(pod: Json) -> str:
 
 def _requests(pod: Json) -> dict[str, int]:
     with suppress(BadInputError):  # an exponent beyond any real amount
-        return {sys.intern(name): amount for name, amount in demand_of(pod["spec"]).total().items()}
+        return {sys.intern(name): amount for name, amount in pod_requests(pod["spec"]).total().items()}
     return {}
 
 

@@ -1,7 +1,7 @@
 """API errors as findings. One cause gives one finding, whichever call met it."""
 
-from topo_updater.base.findings import Finding, Kind
 from topo_updater.cluster.client import ApiError
+from topo_updater.findings import Finding, Kind
 
 NRT_PLURAL = "noderesourcetopologies"
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Set
 
-from topo_updater.base.findings import Finding
 from topo_updater.cluster.client import Client, Json
 from topo_updater.cluster.problems import explain_error
 from topo_updater.cluster.watch import Selection, Watch
+from topo_updater.findings import Finding
 
 Data = Mapping[str, str]
 

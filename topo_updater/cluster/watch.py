@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 from urllib.parse import quote
 
-from topo_updater.base.pacing import Backoff
 from topo_updater.cluster.client import ApiError, Client, Json, Stream
+from topo_updater.parsing.pacing import Backoff
 
 _T = TypeVar("_T")
 _WATCH_SECONDS = (150, 300)

@@ -6,9 +6,6 @@ from argparse import Namespace
 
 import yaml
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.gostyle import parse_bool
-from topo_updater.base.text import printable
 from topo_updater.commands.look import Look
 from topo_updater.commands.report import build_report
 from topo_updater.commands.saved import Saved, load, save
@@ -16,7 +13,10 @@ from topo_updater.commands.table import render_table
 from topo_updater.config.flags import Command, Flag
 from topo_updater.config.settings import Settings, one_of
 from topo_updater.daemon.logs import configure_logging
-from topo_updater.topology.accounting import account
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_bool
+from topo_updater.parsing.text import printable
+from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.nrt import build_nrt
 
 COMMAND = Command(
@@ -70,12 +70,12 @@ def _watch(look: Look, output: str) -> int:
 
 def _render(seen: Saved, output: str) -> tuple[str, list[str]]:
     """The text, and the warnings that it has no place for."""
-    ledger = account(seen.snapshot, seen.rules)
+    usage = compute_usage(seen.snapshot, seen.rules)
     if output == "nrt":
-        return json.dumps(build_nrt(seen.snapshot, ledger, seen.rules), indent=2), list(
-            map(str, ledger.findings)
+        return json.dumps(build_nrt(seen.snapshot, usage, seen.rules), indent=2), list(
+            map(str, usage.findings)
         )
-    report = build_report(seen.snapshot, ledger, seen.rules, seen.hardware)
+    report = build_report(seen.snapshot, usage, seen.rules, seen.hardware)
     if output == "table":
         return render_table(report), []
     text = json.dumps(report, indent=2)

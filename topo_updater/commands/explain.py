@@ -8,16 +8,16 @@ from dataclasses import asdict
 from pathlib import Path
 
 from topo_updater.admission.explanation import Explanation, explain
-from topo_updater.admission.manifests import Candidate, candidates_in
-from topo_updater.base.documents import read_documents, read_stream
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import printable
+from topo_updater.admission.manifests import PodManifest, pod_manifests
 from topo_updater.commands.look import Look
 from topo_updater.commands.saved import load
 from topo_updater.commands.terminal import amount_text, finding_lines, paint, wrapped
 from topo_updater.config.flags import Command, Flag
 from topo_updater.config.settings import Settings, one_of
 from topo_updater.daemon.logs import configure_logging
+from topo_updater.parsing.documents import read_documents, read_stream
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import printable
 
 COMMAND = Command(
     "explain",
@@ -63,10 +63,10 @@ def main(settings: Settings, options: Namespace) -> int:
     return int(any(pod["verdict"] != "admitted" for pod in pods))
 
 
-def _read(source: str) -> list[Candidate]:
+def _read(source: str) -> list[PodManifest]:
     name = "standard input" if source == "-" else printable(source)
     try:
-        return candidates_in(read_stream(sys.stdin.buffer) if source == "-" else read_documents(Path(source)))
+        return pod_manifests(read_stream(sys.stdin.buffer) if source == "-" else read_documents(Path(source)))
     except OSError as error:
         raise BadInputError(f"{name}: {error.strerror}; give a manifest, or - for standard input") from None
     except BadInputError as error:

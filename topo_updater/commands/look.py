@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
 
-from topo_updater.base.findings import Finding, FindingError, Kind
 from topo_updater.cluster.client import Client, NoCredentialsError
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.commands.saved import Saved
@@ -16,6 +15,7 @@ from topo_updater.config.settings import Settings
 from topo_updater.daemon.doubt import UnsettledError
 from topo_updater.daemon.inputs import ConfigFile, KubeletConfigSource
 from topo_updater.daemon.observer import Observer
+from topo_updater.findings import Finding, FindingError, Kind
 from topo_updater.host.udev import describe_pci
 from topo_updater.topology.nrt import zone_resource_names
 from topo_updater.topology.snapshot import KubeletConfig, Snapshot

@@ -5,10 +5,6 @@ from argparse import Namespace
 
 import yaml
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.findings import FindingError
-from topo_updater.base.gostyle import parse_bool
-from topo_updater.base.text import printable
 from topo_updater.cluster.client import ApiError, Client
 from topo_updater.cluster.objects import ApiNode
 from topo_updater.cluster.problems import explain_error
@@ -16,7 +12,11 @@ from topo_updater.config.file import read_config
 from topo_updater.config.flags import Command, Flag
 from topo_updater.config.settings import Settings
 from topo_updater.daemon.logs import configure_logging
+from topo_updater.findings import FindingError
 from topo_updater.karpenter.overlay import POOL_LABEL, Overlays, from_config, from_nodes
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_bool
+from topo_updater.parsing.text import printable
 
 COMMAND = Command(
     "overlay",

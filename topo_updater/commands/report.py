@@ -4,19 +4,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from topo_updater.base.cpuset import format_cpu_list
+from topo_updater.parsing.cpuset import format_cpu_list
 from topo_updater.topology.accounting import real_zones_of
+from topo_updater.topology.allocations import pod_allocations
 from topo_updater.topology.devices import (
     aligned_zones,
     contradicts_sysfs,
     holders_by_resource,
     inferred_zones,
 )
-from topo_updater.topology.holdings import held_by_live_pods
 from topo_updater.topology.idset import common
-from topo_updater.topology.ledger import Amount, Ledger, zone_name
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import DeviceGroup, Location, Snapshot
+from topo_updater.topology.usage import NodeUsage, ResourceInfo, zone_name
 
 _MOST_IDS = 256
 """Listed per card. A plugin may make a device of each MiB."""
@@ -25,7 +25,7 @@ Report = dict[str, Any]
 Hardware = Mapping[str, tuple[str, str]]
 
 
-def build_report(snapshot: Snapshot, ledger: Ledger, rules: Rules, hardware: Hardware) -> Report:
+def build_report(snapshot: Snapshot, usage: NodeUsage, rules: Rules, hardware: Hardware) -> Report:
     config = snapshot.config
     return {
         "node": snapshot.node_name,
@@ -34,8 +34,8 @@ def build_report(snapshot: Snapshot, ledger: Ledger, rules: Rules, hardware: Har
             "policy": config.policy if config else None,
             "scope": config.scope if config else None,
         },
-        "zones": list(_zones(snapshot, ledger)),
-        "nodeWideResources": list(ledger.node_wide),
+        "zones": list(_zones(snapshot, usage)),
+        "nodeWideResources": list(usage.node_wide),
         "devices": list(_devices(snapshot, rules, hardware)),
         "claims": [
             {"pod": pod.key, "container": container.name, "claim": claim}
@@ -44,14 +44,14 @@ def build_report(snapshot: Snapshot, ledger: Ledger, rules: Rules, hardware: Har
             for claim in container.claims
         ],
         "pods": [pod.key for pod in snapshot.pods if not rules.excludes(pod.namespace, pod.name)],
-        "findings": [{**asdict(finding), "kind": str(finding.kind)} for finding in ledger.findings],
+        "findings": [{**asdict(finding), "kind": str(finding.kind)} for finding in usage.findings],
     }
 
 
-def _zones(snapshot: Snapshot, ledger: Ledger) -> Iterator[Report]:
-    published = {zone.id: zone for zone in ledger.zones}
+def _zones(snapshot: Snapshot, usage: NodeUsage) -> Iterator[Report]:
+    published = {zone.id: zone for zone in usage.zones}
     holders: dict[tuple[str, int], list[Report]] = {}
-    for held in sorted(ledger.holdings, key=lambda held: -held.amount):
+    for held in sorted(usage.allocations, key=lambda held: -held.amount):
         for zone_id in held.zones:
             holders.setdefault((held.resource, zone_id), []).append(
                 {
@@ -62,7 +62,7 @@ def _zones(snapshot: Snapshot, ledger: Ledger) -> Iterator[Report]:
                 }
             )
 
-    def resources(amounts: Mapping[str, Amount], zone_id: int) -> list[Report]:
+    def resources(amounts: Mapping[str, ResourceInfo], zone_id: int) -> list[Report]:
         return [
             {"name": name, **asdict(amount), "heldBy": holders.get((name, zone_id), [])}
             for name, amount in amounts.items()
@@ -82,7 +82,7 @@ def _zones(snapshot: Snapshot, ledger: Ledger) -> Iterator[Report]:
 
 
 def _devices(snapshot: Snapshot, rules: Rules, hardware: Hardware) -> Iterator[Report]:
-    holders = holders_by_resource(held_by_live_pods(snapshot, rules))
+    holders = holders_by_resource(pod_allocations(snapshot, rules))
     real_zones = real_zones_of(snapshot)
     for resource, groups in sorted(snapshot.allocatable.devices.items() if snapshot.allocatable else ()):
         cards = [card for group in groups for card in _cards(group)]

@@ -11,8 +11,8 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from topo_updater import __version__
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import printable, quoted
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import printable, quoted
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import Snapshot
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from topo_updater.base.quantity import rounded_size
-from topo_updater.base.text import printable
 from topo_updater.commands.report import Report
 from topo_updater.commands.terminal import WIDTH, amount_text, finding_lines, paint, wrapped
+from topo_updater.parsing.quantity import rounded_size
+from topo_updater.parsing.text import printable
 
 _BAR = 20
 _HOLDERS_NAMED = 4

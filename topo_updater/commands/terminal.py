@@ -5,8 +5,8 @@ import sys
 import textwrap
 from collections.abc import Mapping
 
-from topo_updater.base.quantity import rounded_size
-from topo_updater.base.text import printable
+from topo_updater.parsing.quantity import rounded_size
+from topo_updater.parsing.text import printable
 from topo_updater.topology.snapshot import is_memory
 
 WIDTH = 100

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import Field
 
-from topo_updater.base.documents import read_documents
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.model import Model
-from topo_updater.base.text import printable, quoted
 from topo_updater.config.settings import Settings
 from topo_updater.karpenter.overlay import MAX_ENTRIES, OverlayEntry
 from topo_updater.mock.config import Mock
+from topo_updater.parsing.documents import read_documents
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.model import Model
+from topo_updater.parsing.text import printable, quoted
 from topo_updater.topology.rules import Inference, PodPattern, Rules
 from topo_updater.topology.snapshot import Policy, Scope
 

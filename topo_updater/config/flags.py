@@ -6,10 +6,10 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from topo_updater import __version__
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.gostyle import parse_bool
-from topo_updater.base.text import quoted, suggestion
 from topo_updater.config.settings import Settings
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_bool
+from topo_updater.parsing.text import quoted, suggestion
 
 ENV_PREFIX = "TOPO_FLAG_"  # not TOPO_UPDATER_: a Service of our name would set TOPO_UPDATER_PORT
 

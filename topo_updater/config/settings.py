@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.gostyle import parse_bool, parse_duration
-from topo_updater.base.quantity import parse_quantity
-from topo_updater.base.text import quoted, suggestion, whole_number
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_bool, parse_duration
+from topo_updater.parsing.quantity import parse_quantity
+from topo_updater.parsing.text import quoted, suggestion, whole_number
 from topo_updater.topology.rules import FingerprintMethod
 from topo_updater.topology.snapshot import Policy, Scope
 

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.findings import Finding
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.cluster.objects import ApiNode
 from topo_updater.daemon.board import Board
@@ -17,9 +15,11 @@ from topo_updater.daemon.plugins import Plugins
 from topo_updater.daemon.scanner import Scanner
 from topo_updater.daemon.standings import SIBLING, Standings
 from topo_updater.daemon.worker import soonest
+from topo_updater.findings import Finding
+from topo_updater.mock.desired import DesiredResource, bad_input
 from topo_updater.mock.plan import Plan, plan
 from topo_updater.mock.record import RECORD_ANNOTATION, Entry, parse_record
-from topo_updater.mock.wishes import Wish, bad_input
+from topo_updater.parsing.errors import BadInputError
 from topo_updater.topology.snapshot import Snapshot
 
 GATE_PATIENCE = 300.0
@@ -60,7 +60,7 @@ class Advertiser:
         self._lasting = set()
         plans = {
             name: self._advertise(name, wanted, node, snapshot)
-            for name in {*wanted.wishes, *self._record, *self.plugins.listings}
+            for name in {*wanted.wishes, *self._record, *self.plugins.device_lists}
         }
         self._since = {key: since for key, since in self._since.items() if key in self._lasting}
         delay = soonest(
@@ -97,18 +97,20 @@ class Advertiser:
             fix = "It is written anew. Delete from the Node's status any key that only it recorded"
             return [bad_input(f"the Node's annotation {RECORD_ANNOTATION}", error, fix)]
         if text != self._adopted:
-            served = {name: entry for name, entry in self._record.items() if name in self.plugins.listings}
+            served = {
+                name: entry for name, entry in self._record.items() if name in self.plugins.device_lists
+            }
             self._record, self._adopted = self._record | recorded | served, text
         return []
 
     def _advertise(self, name: str, wanted: Wanted, node: ApiNode, snapshot: Snapshot) -> Plan:
         entry, pods = self._record.get(name), self.watches.pods.view.items
-        wish = wanted.wishes.get(name, Wish(0))
+        desired = wanted.wishes.get(name, DesiredResource(0))
         if name not in wanted.wishes and entry and entry.hami and wanted.hami_is_unknown:
-            wish = Wish(None, transport=entry.transport, from_hami=True)
-        if wish.gate_closed and self._lasted("gate", name) >= GATE_PATIENCE:
-            wish = replace(wish, count=0)
-        standing = self.standings.of(
+            desired = DesiredResource(None, transport=entry.transport, from_hami=True)
+        if desired.gate_closed and self._lasted("gate", name) >= GATE_PATIENCE:
+            desired = replace(desired, count=0)
+        observed = self.standings.of(
             name,
             snapshot,
             node,
@@ -117,11 +119,11 @@ class Advertiser:
             self.plugins.socket_of(name),
             self.plugins.inherited.get(name, set()),
         )
-        result = plan(name, wish, replace(standing, may_write_status=self.status.may_write))
-        contested = standing.rival and (wish.count != 0 or entry)
-        if contested and self._lasted("rival", name) < _HAND_OVER_PATIENCE and standing.rival == SIBLING:
+        result = plan(name, desired, replace(observed, may_write_status=self.status.may_write))
+        contested = observed.rival and (desired.count != 0 or entry)
+        if contested and self._lasted("rival", name) < _HAND_OVER_PATIENCE and observed.rival == SIBLING:
             result = replace(result, entry=entry, finding=None)
-        self.plugins.apply(name, result, wish, has_rival=bool(standing.rival))
+        self.plugins.apply(name, result, desired, has_rival=bool(observed.rival))
         return result
 
     def _write(self, plans: Mapping[str, Plan], node: ApiNode) -> None:

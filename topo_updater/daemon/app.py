@@ -11,7 +11,6 @@ from pathlib import Path
 import structlog
 
 from topo_updater import __version__
-from topo_updater.base.findings import FindingError
 from topo_updater.cluster.client import Client, NoCredentialsError
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.cluster.node_writer import NodeWriter
@@ -28,6 +27,7 @@ from topo_updater.daemon.observer import Observer
 from topo_updater.daemon.publisher import Publisher
 from topo_updater.daemon.scanner import Scanner
 from topo_updater.daemon.worker import Step, Worker
+from topo_updater.findings import FindingError
 from topo_updater.host.file_events import FileEvents
 from topo_updater.host.udev import HotplugEvents
 from topo_updater.kubelet.configuration import file_of

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import structlog
 
-from topo_updater.base.findings import Finding
+from topo_updater.findings import Finding
 
 log = structlog.get_logger()
 

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Collection, Mapping
 
-from topo_updater.base.findings import FindingError, Kind
-from topo_updater.base.text import some
 from topo_updater.cluster.objects import ApiPod
-from topo_updater.kubelet.pod_resources import Instance
+from topo_updater.findings import FindingError, Kind
+from topo_updater.kubelet.pod_resources import KubeletInstance
+from topo_updater.parsing.text import some
 from topo_updater.topology.snapshot import Snapshot
 
 _STARTING_SECONDS = 5  # it takes about one
@@ -24,13 +24,13 @@ class RestartGuard:
     """A kubelet that has just started lists no pods, and offers all that they hold."""
 
     def __init__(self) -> None:
-        self.trusted: Instance | None = None
-        self._seen: Instance | None = None
+        self.trusted: KubeletInstance | None = None
+        self._seen: KubeletInstance | None = None
         self._started_at = 0.0
 
     def check(
         self,
-        instance: Instance,
+        instance: KubeletInstance,
         now: Snapshot,
         before: Snapshot | None,
         api_pods: Mapping[str, ApiPod] | None,

@@ -7,8 +7,8 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import quoted
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import quoted
 
 _MOST_CONNECTIONS = 32
 

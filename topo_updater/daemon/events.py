@@ -2,13 +2,13 @@
 
 import time
 
-from topo_updater.base.findings import Kind
-from topo_updater.base.pacing import Backoff, TokenBucket
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.node_writer import NodeWriter
 from topo_updater.cluster.problems import explain_error
 from topo_updater.daemon.board import Board
 from topo_updater.daemon.worker import soonest
+from topo_updater.findings import Kind
+from topo_updater.parsing.pacing import Backoff, TokenBucket
 
 _AT_ONCE = {Kind.CONFIG_INVALID, Kind.MOCK_INPUT_INVALID, Kind.RIVAL_WRITER, Kind.STARTUP_TAINT_WAITING}
 _NEVER = {  # these are harmless, or hit every node at once while the API server is in trouble

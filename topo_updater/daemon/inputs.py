@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import structlog
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.findings import Finding, FindingError, Kind
-from topo_updater.base.pacing import Backoff
-from topo_updater.base.text import printable
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.config.file import Config, read_config
 from topo_updater.config.settings import Settings
+from topo_updater.findings import Finding, FindingError, Kind
 from topo_updater.kubelet.configuration import configz_uri, read_kubelet_config
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.pacing import Backoff
+from topo_updater.parsing.text import printable
 from topo_updater.topology.snapshot import KubeletConfig
 
 log = structlog.get_logger()

@@ -10,9 +10,9 @@ from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.registry import Collector
 
 from topo_updater import __version__
-from topo_updater.base.findings import Kind
 from topo_updater.daemon.board import Board
-from topo_updater.topology.ledger import Ledger, zone_name
+from topo_updater.findings import Kind
+from topo_updater.topology.usage import NodeUsage, zone_name
 
 _BUCKETS = (0.005, 0.02, 0.1, 0.5, 2, 10)
 
@@ -21,7 +21,7 @@ class Metrics(Collector):
     def __init__(self, board: Board) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._board = board
-        self._ledger: Ledger | None = None
+        self._ledger: NodeUsage | None = None
         self._scanned_at = time.monotonic()
         self.is_ready: Callable[[], bool] = lambda: False
         self.mock_counts: Callable[[], Mapping[tuple[str, str], int]] = dict
@@ -53,8 +53,8 @@ class Metrics(Collector):
         )
         build.labels(__version__).set_to_current_time()
 
-    def scanned(self, ledger: Ledger, seconds: float) -> None:
-        self._ledger, self._scanned_at = ledger, time.monotonic()
+    def scanned(self, usage: NodeUsage, seconds: float) -> None:
+        self._ledger, self._scanned_at = usage, time.monotonic()
         self._scan_seconds.observe(seconds)
 
     def scan_failed(self) -> None:

@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from topo_updater.base.documents import parse_documents, read_documents
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.findings import Finding
-from topo_updater.base.text import printable
 from topo_updater.cluster.client import Client
 from topo_updater.cluster.objects import ApiNode
 from topo_updater.cluster.references import ConfigMaps, Data
 from topo_updater.config.settings import Settings
+from topo_updater.findings import Finding
 from topo_updater.host.dev import folder_to_watch, match_devices
 from topo_updater.mock.config import Hami, Mock
+from topo_updater.mock.desired import DesiredResource, Inputs, bad_input, desired_resources
 from topo_updater.mock.vendors import Vendor, configured_vendors
-from topo_updater.mock.wishes import Inputs, Wish, bad_input, wishes_of
+from topo_updater.parsing.documents import parse_documents, read_documents
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import printable
 
 _DEVICE_CONFIG_KEYS = ("device-config.yaml", "ascend-config.yaml")  # HAMi 2.4.0 has only the second
 
 
 @dataclass(frozen=True)
 class Wanted:
-    wishes: Mapping[str, Wish]
+    wishes: Mapping[str, DesiredResource]
     hami_is_unknown: bool
     """Its names cannot be told now, so those on record keep their values."""
     findings: list[Finding]
@@ -51,7 +51,7 @@ class MockInputs:
         patterns = {device.path for one in resources for device in one.devices}
         devices = {pattern: match_devices(dev_root, pattern) for pattern in patterns}
         inputs = Inputs(node.labels, node.annotations, node.capacity, config_maps, vendors, devices, zones)
-        wishes, about_wishes = wishes_of(config, inputs)
+        wishes, about_wishes = desired_resources(config, inputs)
         folders = sorted({folder_to_watch(dev_root, pattern) for pattern in patterns})
         return Wanted(wishes, vendors is None, findings + about_wishes, folders)
 

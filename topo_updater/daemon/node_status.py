@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import structlog
 
-from topo_updater.base.pacing import Backoff, TokenBucket
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.cluster.node_writer import NodeWriter
@@ -18,6 +17,7 @@ from topo_updater.cluster.problems import explain_error
 from topo_updater.daemon.board import Board
 from topo_updater.daemon.worker import Worker
 from topo_updater.mock.record import RECORD_ANNOTATION, Entry, format_record
+from topo_updater.parsing.pacing import Backoff, TokenBucket
 
 log = structlog.get_logger()
 _ECHO_PATIENCE = 2.0

@@ -5,17 +5,17 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from topo_updater.base.findings import Finding
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.cluster.objects import ApiPod
 from topo_updater.config.settings import Settings
 from topo_updater.daemon.doubt import AdmissionGuard, RestartGuard, UnsettledError
 from topo_updater.daemon.large_reply import LargeReply
+from topo_updater.findings import Finding
 from topo_updater.host.locator import Locator
 from topo_updater.host.numa import read_machine
 from topo_updater.host.nvidia import NvidiaInventory
 from topo_updater.host.tree import Tree
-from topo_updater.kubelet.pod_resources import Instance, PodResources
+from topo_updater.kubelet.pod_resources import KubeletInstance, PodResourcesClient
 from topo_updater.kubelet.state_files import CPU_STATE, DEVICE_STATE, MEMORY_STATE, StateFiles
 from topo_updater.topology.history import carry_history
 from topo_updater.topology.rules import Inference
@@ -36,12 +36,12 @@ class Observer:
         self._watches = watches
         self._on_new_kubelet = on_new_kubelet
         self.sysfs, self._procfs = Tree(settings.sysfs_root), Tree(settings.procfs_root)
-        self._kubelet = PodResources(settings.pod_resources_sockets, settings.max_reply_size)
+        self._kubelet = PodResourcesClient(settings.pod_resources_sockets, settings.max_reply_size)
         self._files = StateFiles(settings.kubelet_state_dir, settings.plugins_dir)
         self.nvidia = NvidiaInventory(settings.procfs_root, settings.nvidia_driver_root, on_gpus)
         self._locator = Locator(self.sysfs, self.nvidia, every_device=every_device)
         self._restart, self._admission = RestartGuard(), AdmissionGuard()
-        self._instance: Instance | None = None
+        self._instance: KubeletInstance | None = None
         self._large_reply = LargeReply()
         self._previous: Snapshot | None = None
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import structlog
 
-from topo_updater.base.findings import Finding
 from topo_updater.daemon.worker import soonest
+from topo_updater.findings import Finding
 from topo_updater.kubelet.device_plugin import DevicePlugin
 from topo_updater.kubelet.plugin_server import encode_devices
-from topo_updater.mock.listing import Listing, is_mock_id
+from topo_updater.mock.desired import DesiredResource
+from topo_updater.mock.device_list import DeviceList, is_mock_id
 from topo_updater.mock.plan import Plan
-from topo_updater.mock.wishes import Wish
 
 log = structlog.get_logger()
 _KUBELET_PATIENCE = 1.0
@@ -28,13 +28,13 @@ class Plugins:
         self._on_change = on_change
         self._running: dict[str, DevicePlugin] = {}
         self._displaced: set[str] = set()
-        self.listings: dict[str, Listing] = {}
+        self.device_lists: dict[str, DeviceList] = {}
         self.inherited: dict[str, set[str]] = {}
 
     def counts(self) -> dict[str, int]:
         return {
             name: one.count * one.healthy
-            for name, one in self.listings.items()
+            for name, one in self.device_lists.items()
             if name not in self._displaced
         }
 
@@ -44,7 +44,7 @@ class Plugins:
     def findings(self) -> list[Finding]:
         return [plugin.finding for plugin in self._running.values() if plugin.finding]
 
-    def apply(self, name: str, plan: Plan, wish: Wish, *, has_rival: bool) -> None:
+    def apply(self, name: str, plan: Plan, desired: DesiredResource, *, has_rival: bool) -> None:
         plugin = self._running.get(name)
         if plugin and has_rival:
             # Our stream stays open and silent: kubelet would take its end for the end of the other's.
@@ -54,22 +54,27 @@ class Plugins:
             plugin.disconnect()
         if plan.leave_alone:
             return
-        if plan.listing:
+        if plan.device_list:
             self._running[name] = plugin = plugin or DevicePlugin(self._directory, name, self._on_change)
             if not plan.entry or plan.entry.count:
-                plugin.server.grants = [asdict(grant) for grant in wish.grants]
-            if self.listings.get(name) != plan.listing:
-                self.listings[name] = plan.listing
-                self.inherited.setdefault(name, set()).update(filterfalse(is_mock_id, plan.listing.kept))
-                plugin.server.send(encode_devices(plan.listing.devices(), healthy=plan.listing.healthy))
+                plugin.server.device_specs = [asdict(grant) for grant in desired.device_specs]
+            if self.device_lists.get(name) != plan.device_list:
+                self.device_lists[name] = plan.device_list
+                self.inherited.setdefault(name, set()).update(filterfalse(is_mock_id, plan.device_list.kept))
+                plugin.server.send(
+                    encode_devices(plan.device_list.devices(), healthy=plan.device_list.healthy)
+                )
                 log.info(
-                    "listing devices", resource=name, count=plan.listing.count, healthy=plan.listing.healthy
+                    "listing devices",
+                    resource=name,
+                    count=plan.device_list.count,
+                    healthy=plan.device_list.healthy,
                 )
         elif plugin:
             plugin.server.send(b"")  # else kubelet would show the old capacity for five more minutes
             time.sleep(_LAST_LIST_SECONDS)
             plugin.disconnect()
-            del self._running[name], self.listings[name]
+            del self._running[name], self.device_lists[name]
             log.info("stopped the device plugin", resource=name)
 
     def maintain(self, offered: Mapping[str, object], seen_at: float) -> float | None:
@@ -79,7 +84,7 @@ class Plugins:
             if name in self._displaced:
                 continue
             lost = name not in offered and seen_at > plugin.server.sent_at + _KUBELET_PATIENCE
-            if lost and plugin.server.has_stream and self.listings[name].healthy:
+            if lost and plugin.server.has_stream and self.device_lists[name].healthy:
                 log.info("kubelet dropped the resource and kept the stream; registering again", resource=name)
                 plugin.disconnect()
             delays.append(plugin.maintain())

@@ -8,9 +8,6 @@ from typing import Any
 
 import structlog
 
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.base.pacing import Backoff, TokenBucket
-from topo_updater.base.text import some, whole_number
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.cluster.nrt_writer import NrtWriter
@@ -20,6 +17,9 @@ from topo_updater.cluster.watch import View
 from topo_updater.daemon.board import Board
 from topo_updater.daemon.metrics import Metrics
 from topo_updater.daemon.worker import soonest
+from topo_updater.findings import Finding, Kind
+from topo_updater.parsing.pacing import Backoff, TokenBucket
+from topo_updater.parsing.text import some, whole_number
 from topo_updater.topology.nrt import Nrt, content_of
 
 log = structlog.get_logger()

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import structlog
 
-from topo_updater.base.findings import FindingError, Kind
-from topo_updater.base.pacing import Backoff, TokenBucket
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.config.file import rules_of
 from topo_updater.config.settings import Settings
@@ -18,11 +16,13 @@ from topo_updater.daemon.inputs import ConfigFile, KubeletConfigSource
 from topo_updater.daemon.metrics import Metrics
 from topo_updater.daemon.observer import Observer
 from topo_updater.daemon.worker import soonest
-from topo_updater.topology.accounting import account
-from topo_updater.topology.ledger import Ledger
+from topo_updater.findings import FindingError, Kind
+from topo_updater.parsing.pacing import Backoff, TokenBucket
+from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.nrt import Nrt, build_nrt, zone_resource_names
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import Snapshot
+from topo_updater.topology.usage import NodeUsage
 
 log = structlog.get_logger()
 _SECOND_LOOKS = (0.02, 0.1, 0.4, 1.5)
@@ -49,7 +49,7 @@ class Scanner:
         self._backoff = Backoff(0.05, 5)
         self._nudged_at = 0.0
         self._forget = False
-        self._decided: tuple[tuple[Snapshot, Rules], Ledger, Nrt] | None = None
+        self._decided: tuple[tuple[Snapshot, Rules], NodeUsage, Nrt] | None = None
         self._zone_bound: Collection[str] | None = None
         self._unknown_since: dict[str, float] = {}
         self.last_good: tuple[Snapshot | None, float] = (None, 0)
@@ -104,13 +104,13 @@ class Scanner:
         heard_from_api = self.settings.no_publish or (self.watches and self.watches.have_answered())
         snapshot = self.observer.observe(kubelet_config, rules.inference, self._bound_resources())
         if self._decided is None or self._decided[0] != (snapshot, rules):
-            ledger = account(snapshot, rules)
-            self._decided = (snapshot, rules), ledger, build_nrt(snapshot, ledger, rules)
-        (snapshot, _), ledger, nrt = self._decided
+            usage = compute_usage(snapshot, rules)
+            self._decided = (snapshot, rules), usage, build_nrt(snapshot, usage, rules)
+        (snapshot, _), usage, nrt = self._decided
         self.last_good, self.is_in_doubt = (snapshot, began), False
         early = Kind.DEVICE_UNPLACED if self.observer.awaits_gpus else None  # else every start would warn
-        self.board.report("ledger", (finding for finding in ledger.findings if finding.kind is not early))
-        self.metrics.scanned(ledger, time.monotonic() - began)
+        self.board.report("ledger", (finding for finding in usage.findings if finding.kind is not early))
+        self.metrics.scanned(usage, time.monotonic() - began)
         log.debug("scanned", pods=len(snapshot.pods), seconds=round(time.monotonic() - began, 4))
         if kubelet_config is None:  # an object without its policy would switch the scheduler's filter off
             self.problem = "kubelet's configuration has not been read"

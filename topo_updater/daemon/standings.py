@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Set
 from pathlib import Path
 
-from topo_updater.base.text import printable, quoted
 from topo_updater.cluster.objects import ApiNode, ApiPod
 from topo_updater.kubelet.plugin_sockets import is_sibling, other_live_socket
-from topo_updater.mock.listing import is_mock_id
-from topo_updater.mock.plan import Standing
+from topo_updater.mock.device_list import is_mock_id
+from topo_updater.mock.plan import ObservedResource
 from topo_updater.mock.record import Entry
-from topo_updater.topology.holdings import held_by_live_pods
+from topo_updater.parsing.text import printable, quoted
+from topo_updater.topology.allocations import pod_allocations
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import DeviceGroup, Snapshot
 
@@ -33,13 +33,13 @@ class Standings:
         entry: Entry | None,
         own_socket: Path | None,
         inherited: Set[str] = frozenset(),
-    ) -> Standing:
+    ) -> ObservedResource:
         """`inherited` are IDs of an earlier plugin that our own lists have kept for their pods."""
         if snapshot is not self._snapshot:
             self._snapshot, self._held = snapshot, _held_ids(snapshot)
         held = self._held.get(name, set())
         offered = snapshot.allocatable.devices.get(name, ()) if snapshot.allocatable else ()
-        return Standing(
+        return ObservedResource(
             entry,
             node.capacity.get(name),
             known_to_kubelet=name in snapshot.state.registered or bool(offered),
@@ -82,7 +82,7 @@ class Standings:
 
 def _held_ids(snapshot: Snapshot) -> dict[str, set[str]]:
     held: dict[str, set[str]] = {}
-    for pod in held_by_live_pods(snapshot, Rules()):
+    for pod in pod_allocations(snapshot, Rules()):
         for resource, ids in pod.devices.items():
             held.setdefault(resource, set()).update(ids)
     return held

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import structlog
 
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.base.pacing import Backoff
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.cluster.node_writer import NodeWriter
@@ -16,8 +14,10 @@ from topo_updater.cluster.problems import explain_error
 from topo_updater.daemon.board import Board
 from topo_updater.daemon.inputs import ConfigFile
 from topo_updater.daemon.mock_inputs import Wanted
+from topo_updater.findings import Finding, Kind
 from topo_updater.mock.config import StartupTaint
 from topo_updater.mock.taint import missing_resources
+from topo_updater.parsing.pacing import Backoff
 
 log = structlog.get_logger()
 PATIENCE = 120.0

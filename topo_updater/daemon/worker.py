@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import structlog
 
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.base.pacing import Backoff
-from topo_updater.base.text import printable
 from topo_updater.daemon.board import Board
+from topo_updater.findings import Finding, Kind
+from topo_updater.parsing.pacing import Backoff
+from topo_updater.parsing.text import printable
 
 log = structlog.get_logger()
 _STUCK_AFTER = 120  # every call has a deadline far below this

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from inotify_simple import INotify, flags
 
-from topo_updater.base.findings import Finding, FindingError, Kind
-from topo_updater.base.text import printable
+from topo_updater.findings import Finding, FindingError, Kind
+from topo_updater.parsing.text import printable
 
 _NAMES = flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flags.MOVE_SELF
 _KUBELET_TEMPORARY = re.compile(r"\.[0-9]+")

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from topo_updater.base.cpuset import parse_cpu_list, parse_cpu_mask
-from topo_updater.base.findings import Finding, FindingError, Kind
-from topo_updater.base.text import printable, quoted, whole_number
+from topo_updater.findings import Finding, FindingError, Kind
 from topo_updater.host.tree import Tree
+from topo_updater.parsing.cpuset import parse_cpu_list, parse_cpu_mask
+from topo_updater.parsing.text import printable, quoted, whole_number
 from topo_updater.topology.snapshot import NumaNode
 
 _NODES = "devices/system/node"

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.base.pacing import Backoff
-from topo_updater.base.text import printable
+from topo_updater.findings import Finding, Kind
 from topo_updater.host.pci import PCI_ADDRESS, sysfs_address
+from topo_updater.parsing.pacing import Backoff
+from topo_updater.parsing.text import printable
 
 DEADLINE = 8.0
 _PROBE = Path(__file__).with_name("nvidia_probe.py")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from topo_updater.base.text import quoted
 from topo_updater.host.tree import Tree
+from topo_updater.parsing.text import quoted
 from topo_updater.topology.snapshot import Location, NumaNode
 
 PCI_ADDRESS = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyudev
 
-from topo_updater.base.findings import FindingError, Kind
+from topo_updater.findings import FindingError, Kind
 from topo_updater.host.tree import Tree
 
 _SUBSYSTEMS = ("cpu", "memory", "node", "pci")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from topo_updater.base.text import printable, some
+from topo_updater.parsing.text import printable, some
 
 INITIALIZED_LABEL = "karpenter.sh/initialized"
 _SHORT_LIVED = {
@@ -18,14 +18,14 @@ Taint = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Claim:
+class NodeClaim:
     registered: bool
     startup_taints: Sequence[Taint]
     requests: Mapping[str, int]
 
 
 def obstacles(
-    is_ready: bool, taints: Sequence[Taint], allocatable: Mapping[str, int], claim: Claim
+    is_ready: bool, taints: Sequence[Taint], allocatable: Mapping[str, int], claim: NodeClaim
 ) -> Iterator[tuple[str, str]]:
     """Each unmet condition, under Karpenter's name for it, with its fix."""
     present = {(taint.get("key", ""), taint.get("effect", "")) for taint in taints}

@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import Field
 from xxhash import xxh32_hexdigest
 
-from topo_updater.base.model import Model
-from topo_updater.base.names import LabelValue, ResourceName, is_extended_resource
-from topo_updater.base.text import printable, some
 from topo_updater.karpenter.initialization import INITIALIZED_LABEL
 from topo_updater.mock.config import Count, Mock
+from topo_updater.parsing.model import Model
+from topo_updater.parsing.names import LabelValue, ResourceName, is_extended_resource
+from topo_updater.parsing.text import printable, some
 
 POOL_LABEL = "karpenter.sh/nodepool"
 TYPE_LABEL = "node.kubernetes.io/instance-type"

@@ -9,12 +9,12 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import BeforeValidator, Field
 
-from topo_updater.base.documents import read_documents, read_stream
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.findings import FindingError, Kind
-from topo_updater.base.gostyle import parse_bool
-from topo_updater.base.model import ForeignModel
-from topo_updater.base.text import printable, quoted, whole_number
+from topo_updater.findings import FindingError, Kind
+from topo_updater.parsing.documents import read_documents, read_stream
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_bool
+from topo_updater.parsing.model import ForeignModel
+from topo_updater.parsing.text import printable, quoted, whole_number
 from topo_updater.topology.snapshot import KubeletConfig, Policy, Scope
 
 _TIMEOUT = 3

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import grpc
 
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.base.pacing import Backoff
-from topo_updater.base.text import printable
+from topo_updater.findings import Finding, Kind
 from topo_updater.kubelet import rpc
 from topo_updater.kubelet.plugin_server import PluginServer
 from topo_updater.kubelet.plugin_sockets import identity, new_socket
 from topo_updater.kubelet.wire import device_plugin_pb2 as wire
+from topo_updater.parsing.pacing import Backoff
+from topo_updater.parsing.text import printable
 
 _CONNECT_PATIENCE = 2.0
 _SETTLE = 0.02
@@ -75,7 +75,7 @@ class DevicePlugin:
             self.server.start()
             self._sockets = identity(self.socket), kubelet
         self._due_at = time.monotonic() + _CONNECT_PATIENCE
-        request = wire.Announcement(
+        request = wire.RegisterRequest(
             version="v1beta1", endpoint=self.socket.name, resource_name=self._resource
         )
         rpc.call(

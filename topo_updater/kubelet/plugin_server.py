@@ -23,9 +23,9 @@ _DEADLINE = 5
 def encode_devices(devices: Iterable[tuple[str, int | None]], *, healthy: bool) -> bytes:
     message, health = bytearray(), "Healthy" if healthy else "Unhealthy"
     for device_id, zone in devices:  # one at a time, since a parsed list takes ten times its wire size
-        topology = None if zone is None else wire.DeviceList.Zones(nodes=[wire.DeviceList.Zone(ID=zone)])
-        device = wire.DeviceList.Device(ID=device_id, health=health, topology=topology)
-        message += wire.DeviceList(devices=[device]).SerializeToString()
+        topology = None if zone is None else wire.TopologyInfo(nodes=[wire.NUMANode(ID=zone)])
+        device = wire.Device(ID=device_id, health=health, topology=topology)
+        message += wire.ListAndWatchResponse(devices=[device]).SerializeToString()
     return bytes(message)
 
 
@@ -49,7 +49,7 @@ class PluginServer:
         self._server: grpc.aio.Server | None = None
         self._streams: set[asyncio.Queue[bytes | None]] = set()
         self._message = b""
-        self.grants: Iterable[Mapping[str, str]] = ()
+        self.device_specs: Iterable[Mapping[str, str]] = ()
         self.sent_at = 0.0
 
     @property
@@ -117,6 +117,8 @@ class PluginServer:
                 self._on_stream(False)
 
     async def _allocate(self, request: bytes, _context: object) -> bytes:
-        given = wire.Grants.Container(devices=[wire.Grants.HostDevice(**grant) for grant in self.grants])
-        containers = wire.Allocation.FromString(request).container_requests
-        return wire.Grants(container_responses=[given] * len(containers)).SerializeToString()
+        given = wire.ContainerAllocateResponse(
+            devices=[wire.DeviceSpec(**grant) for grant in self.device_specs]
+        )
+        containers = wire.AllocateRequest.FromString(request).container_requests
+        return wire.AllocateResponse(container_responses=[given] * len(containers)).SerializeToString()

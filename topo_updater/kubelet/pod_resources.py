@@ -9,10 +9,10 @@ from pathlib import Path
 import grpc
 from google.protobuf.message import DecodeError
 
-from topo_updater.base.findings import FindingError, Kind
-from topo_updater.base.text import printable
+from topo_updater.findings import FindingError, Kind
 from topo_updater.kubelet import rpc
 from topo_updater.kubelet.wire import pod_resources_pb2 as wire
+from topo_updater.parsing.text import printable
 from topo_updater.topology.idset import id_set
 from topo_updater.topology.snapshot import Container, DeviceGroup, Devices, MemoryBlock, Pod, Resources
 
@@ -22,7 +22,7 @@ _RATE_LIMIT_PAUSES = (0.02, 0.05, 0.1, 0.2)
 
 
 @dataclass(frozen=True)
-class Instance:
+class KubeletInstance:
     """One run of kubelet, which makes its socket anew at each start."""
 
     socket: Path
@@ -30,7 +30,7 @@ class Instance:
     started_at: float
 
     @classmethod
-    def behind(cls, socket: Path) -> "Instance":
+    def behind(cls, socket: Path) -> "KubeletInstance":
         status = socket.stat()
         return cls(socket, status.st_ino, status.st_mtime)
 
@@ -41,7 +41,7 @@ class Instance:
             return False
 
 
-class PodResources:
+class PodResourcesClient:
     """Of `sockets`, the first live one serves: a socket mounted as a file dies when kubelet restarts."""
 
     def __init__(self, sockets: Sequence[Path], max_reply_bytes: int) -> None:
@@ -55,12 +55,12 @@ class PodResources:
         while self._channels:
             self._channels.popitem()[1].close()
 
-    def list_pods(self) -> tuple[Instance, tuple[Pod, ...]]:
+    def list_pods(self) -> tuple[KubeletInstance, tuple[Pod, ...]]:
         errors = []
         for socket in self._sockets:
             try:
                 with self._explained(socket):
-                    instance = Instance.behind(socket)
+                    instance = KubeletInstance.behind(socket)
                     return instance, parse_list(self._call(socket, "List", _LIST_TIMEOUT))
             except FindingError as error:
                 if error.finding.kind is not Kind.KUBELET_UNREACHABLE:
@@ -68,9 +68,9 @@ class PodResources:
                 errors.append(error)
         raise errors[0]
 
-    def allocatable(self, instance: Instance) -> Resources:
+    def allocatable(self, instance: KubeletInstance) -> Resources:
         with self._explained(instance.socket):
-            reply = wire.AllocatableReply.FromString(
+            reply = wire.AllocatableResourcesResponse.FromString(
                 self._call(instance.socket, "GetAllocatableResources", _ALLOCATABLE_TIMEOUT)
             )
             digest = sum(map(hash, reply.devices))  # kubelet sends them in any order
@@ -112,36 +112,36 @@ class PodResources:
             elif error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise FindingError(
                     Kind.KUBELET_REPLY_TOO_LARGE,
-                    "PodResources",
+                    "PodResourcesClient",
                     f"kubelet's reply is larger than the limit of {self._max_reply_bytes} bytes ({cause})",
                     "Raise --max-reply-size and the pod's memory limit, or advertise fewer devices",
                 ) from None
         message = f"kubelet was not reached at {printable(socket)}: {cause}"
-        raise FindingError(Kind.KUBELET_UNREACHABLE, "PodResources", message, fix)
+        raise FindingError(Kind.KUBELET_UNREACHABLE, "PodResourcesClient", message, fix)
 
 
 def parse_list(data: bytes) -> tuple[Pod, ...]:
     pods = (
         Pod(pod.namespace, pod.name, tuple(map(_container, pod.containers)))
-        for pod in wire.ListReply.FromString(data).pod_resources
+        for pod in wire.ListPodResourcesResponse.FromString(data).pod_resources
     )
     return tuple(sorted(pods, key=lambda pod: pod.key))
 
 
 def parse_allocatable(data: bytes) -> Resources:
-    reply = wire.AllocatableReply.FromString(data)
+    reply = wire.AllocatableResourcesResponse.FromString(data)
     return _offer(reply, _offered_devices(reply))
 
 
-def _offered_devices(reply: wire.AllocatableReply) -> Devices:
-    return _devices(map(wire.DeviceEntry.FromString, reply.devices))
+def _offered_devices(reply: wire.AllocatableResourcesResponse) -> Devices:
+    return _devices(map(wire.ContainerDevices.FromString, reply.devices))
 
 
-def _offer(reply: wire.AllocatableReply, devices: Devices) -> Resources:
+def _offer(reply: wire.AllocatableResourcesResponse, devices: Devices) -> Resources:
     return Resources(frozenset(reply.cpu_ids), _memory(reply.memory), devices)
 
 
-def _container(listed: wire.ListedContainer) -> Container:
+def _container(listed: wire.ContainerResources) -> Container:
     resources = Resources(frozenset(listed.cpu_ids), _memory(listed.memory), _devices(listed.devices))
     claims = (
         f"{claim.claim_name}: {device.driver_name}/{device.pool_name}/{device.device_name}"
@@ -151,7 +151,7 @@ def _container(listed: wire.ListedContainer) -> Container:
     return Container(listed.name, resources, tuple(sorted(claims)))
 
 
-def _memory(entries: Iterable[wire.MemoryEntry]) -> tuple[MemoryBlock, ...]:
+def _memory(entries: Iterable[wire.ContainerMemory]) -> tuple[MemoryBlock, ...]:
     blocks = (
         MemoryBlock(entry.memory_type, entry.size, tuple(sorted({node.ID for node in entry.topology.nodes})))
         for entry in entries
@@ -159,7 +159,7 @@ def _memory(entries: Iterable[wire.MemoryEntry]) -> tuple[MemoryBlock, ...]:
     return tuple(sorted(blocks, key=lambda block: (block.resource, block.zones)))
 
 
-def _devices(entries: Iterable[wire.DeviceEntry]) -> Devices:
+def _devices(entries: Iterable[wire.ContainerDevices]) -> Devices:
     """A device on two zones comes as two entries, so gather each ID's zones before grouping by them."""
     zones_by_id: dict[str, dict[str, tuple[int, ...]]] = {}
     shared: dict[tuple[int, ...], tuple[int, ...]] = {}  # one tuple for all IDs in the same place

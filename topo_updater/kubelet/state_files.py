@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
-from topo_updater.base.cpuset import parse_cpu_list
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.base.text import printable
+from topo_updater.findings import Finding, Kind
 from topo_updater.kubelet.plugin_sockets import identity
+from topo_updater.parsing.cpuset import parse_cpu_list
+from topo_updater.parsing.text import printable
 from topo_updater.topology.snapshot import KubeletState, MemoryBlock
 
 CPU_STATE = "cpu_manager_state"

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.gostyle import parse_bool
-from topo_updater.base.text import printable, quoted
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_bool
+from topo_updater.parsing.text import printable, quoted
 
 _FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
 _INT32 = 2**31 - 1

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.model import Model
-from topo_updater.base.names import LabelKey, LabelValue, ObjectName, ResourceName
-from topo_updater.base.quantity import parse_quantity
-from topo_updater.base.text import quoted
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.model import Model
+from topo_updater.parsing.names import LabelKey, LabelValue, ObjectName, ResourceName
+from topo_updater.parsing.quantity import parse_quantity
+from topo_updater.parsing.text import quoted
 from topo_updater.topology.rules import ZoneId
 
 MAX_COUNT = 1_000_000_000

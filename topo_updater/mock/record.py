@@ -6,10 +6,10 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.model import ForeignModel
-from topo_updater.base.names import ResourceName
 from topo_updater.mock.config import Count, Transport
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.model import ForeignModel
+from topo_updater.parsing.names import ResourceName
 
 RECORD_ANNOTATION = "topo-updater.io/mock-resources"
 

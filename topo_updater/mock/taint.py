@@ -4,15 +4,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from topo_updater.mock.config import StartupTaint
-from topo_updater.mock.wishes import Wish
+from topo_updater.mock.desired import DesiredResource
 
 
 def missing_resources(
-    taint: StartupTaint, wishes: Mapping[str, Wish], labels: Mapping[str, str], allocatable: Mapping[str, int]
+    taint: StartupTaint,
+    resources: Mapping[str, DesiredResource],
+    labels: Mapping[str, str],
+    allocatable: Mapping[str, int],
 ) -> list[str]:
     """Each with its reason, where one is known."""
     expected = {one.name: "" for one in taint.also_expect if one.selects(labels)}
-    expected |= {name: wish.why for name, wish in wishes.items() if wish.expected or name in expected}
+    expected |= {
+        name: desired.why for name, desired in resources.items() if desired.expected or name in expected
+    }
     return [
         f"{name} ({why})" if why else name
         for name, why in sorted(expected.items())

@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import Field
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.model import ForeignModel
-from topo_updater.base.names import is_extended_resource
-from topo_updater.base.text import quoted
 from topo_updater.mock.cards import Card
 from topo_updater.mock.config import MAX_RESOURCES, Count
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.model import ForeignModel
+from topo_updater.parsing.names import is_extended_resource
+from topo_updater.parsing.text import quoted
 
 Formula = Callable[[Sequence[Card], int], int]
 """From the cards and `memoryFactor` to a count."""

@@ -2,69 +2,71 @@
 
 from collections.abc import Mapping, Set
 
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.base.text import some
+from topo_updater.findings import Finding, Kind
+from topo_updater.parsing.text import some
+from topo_updater.topology.allocations import pod_allocations
 from topo_updater.topology.cpus import count_cpus, zone_of_cpus
 from topo_updater.topology.devices import count_devices
-from topo_updater.topology.holdings import held_by_live_pods
-from topo_updater.topology.ledger import Amount, Ledger, Tally, Zone
 from topo_updater.topology.memory import count_memory
 from topo_updater.topology.rules import MAX_ZONE_ID, Rules
 from topo_updater.topology.snapshot import Resources, Snapshot
+from topo_updater.topology.usage import NodeUsage, ResourceInfo, ResourceUsage, Zone
 
 
 def real_zones_of(snapshot: Snapshot) -> set[int]:
     return {node.id for node in snapshot.machine if node.id <= MAX_ZONE_ID}
 
 
-def account(snapshot: Snapshot, rules: Rules) -> Ledger:
+def compute_usage(snapshot: Snapshot, rules: Rules) -> NodeUsage:
     offered = snapshot.allocatable or Resources()
-    held = held_by_live_pods(snapshot, rules)
+    held = pod_allocations(snapshot, rules)
     real_zones = real_zones_of(snapshot)
-    tally = Tally()
+    usage = ResourceUsage()
     if offered.cpus or not snapshot.allocatable:  # without kubelet, show the hardware as capacity
-        count_cpus(tally, snapshot.machine, offered.cpus, held)
+        count_cpus(usage, snapshot.machine, offered.cpus, held)
     if offered.memory or not snapshot.allocatable:
-        count_memory(tally, snapshot.machine, offered.memory, held, snapshot.state)
-    count_devices(tally, snapshot, offered.devices, held, rules, real_zones)
+        count_memory(usage, snapshot.machine, offered.memory, held, snapshot.state)
+    count_devices(usage, snapshot, offered.devices, held, rules, real_zones)
 
-    offering = _zones_with_an_offer(snapshot, tally)
+    offering = _zones_with_an_offer(snapshot, usage)
     if too_high := offering - real_zones:
         message = (
             f"NUMA nodes {some(map(str, too_high))} are left out: ids above {MAX_ZONE_ID} crash schedulers"
         )
-        tally.findings.append(Finding(Kind.ZONE_ID_TOO_HIGH, "zones", message))
+        usage.findings.append(Finding(Kind.ZONE_ID_TOO_HIGH, "zones", message))
     zone_ids = range(max(offering & real_zones, default=-1) + 1)
 
     node_wide = _unmanaged(snapshot, offered, rules)
     for resource, amount in node_wide.items():
-        tally.counted[resource] = dict.fromkeys(real_zones, amount)
+        usage.counted[resource] = dict.fromkeys(real_zones, amount)
 
     distances = {node.id: node.distances for node in snapshot.machine}
     zones = tuple(
         Zone(
             zone,
-            _column(tally.counted, zone, rules.excluded_resources),
-            _column(tally.inferred, zone, rules.excluded_resources),
+            _column(usage.counted, zone, rules.excluded_resources),
+            _column(usage.inferred, zone, rules.excluded_resources),
             {to: cost for to, cost in sorted(distances.get(zone, {}).items()) if to in zone_ids},
         )
         for zone in zone_ids
     )
-    holdings = sorted(
-        holding for holding in tally.holdings if holding.resource not in rules.excluded_resources
+    allocations = sorted(
+        allocation for allocation in usage.allocations if allocation.resource not in rules.excluded_resources
     )
-    findings = sorted({*snapshot.findings, *tally.findings})
-    return Ledger(zones, tuple(sorted(node_wide)), tuple(holdings), tuple(findings))
+    findings = sorted({*snapshot.findings, *usage.findings})
+    return NodeUsage(zones, tuple(sorted(node_wide)), tuple(allocations), tuple(findings))
 
 
-def _column(book: Mapping[str, Mapping[int, Amount]], zone: int, excluded: Set[str]) -> dict[str, Amount]:
+def _column(
+    table: Mapping[str, Mapping[int, ResourceInfo]], zone: int, excluded: Set[str]
+) -> dict[str, ResourceInfo]:
     """To a scheduler an absent resource is unconstrained, so a zone that has none lists zero."""
-    return {name: book[name].get(zone, Amount()) for name in sorted(book) if name not in excluded}
+    return {name: table[name].get(zone, ResourceInfo()) for name in sorted(table) if name not in excluded}
 
 
-def _zones_with_an_offer(snapshot: Snapshot, tally: Tally) -> set[int]:
+def _zones_with_an_offer(snapshot: Snapshot, usage: ResourceUsage) -> set[int]:
     offering = set(zone_of_cpus(snapshot.machine).values())
-    for name, by_zone in (*tally.counted.items(), *tally.inferred.items()):
+    for name, by_zone in (*usage.counted.items(), *usage.inferred.items()):
         by_capacity = "/" in name or not snapshot.allocatable  # an unhealthy device keeps its zone
         offering |= {
             zone for zone, has in by_zone.items() if (has.capacity if by_capacity else has.allocatable)
@@ -72,7 +74,7 @@ def _zones_with_an_offer(snapshot: Snapshot, tally: Tally) -> set[int]:
     return offering
 
 
-def _unmanaged(snapshot: Snapshot, offered: Resources, rules: Rules) -> dict[str, Amount]:
+def _unmanaged(snapshot: Snapshot, offered: Resources, rules: Rules) -> dict[str, ResourceInfo]:
     """The scheduler's filter refuses every pod that asks for cpu or memory which no zone lists."""
     policy = snapshot.config.policy if snapshot.config and snapshot.allocatable else None
     if not rules.list_unmanaged or policy != "single-numa-node":
@@ -85,5 +87,5 @@ def _unmanaged(snapshot: Snapshot, offered: Resources, rules: Rules) -> dict[str
     amounts = {}
     for resource in totals.keys() - rules.excluded_resources:
         allocatable = (snapshot.node_allocatable or {}).get(resource, totals[resource])
-        amounts[resource] = Amount(max(totals[resource], allocatable), allocatable, allocatable)
+        amounts[resource] = ResourceInfo(max(totals[resource], allocatable), allocatable, allocatable)
     return amounts

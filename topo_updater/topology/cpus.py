@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from topo_updater.base.cpuset import format_cpu_list
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.topology.holdings import Held
-from topo_updater.topology.ledger import Amount, Holding, Tally
+from topo_updater.findings import Finding, Kind
+from topo_updater.parsing.cpuset import format_cpu_list
+from topo_updater.topology.allocations import PodAllocation
 from topo_updater.topology.snapshot import NumaNode
+from topo_updater.topology.usage import Allocation, ResourceInfo, ResourceUsage
 
 
 def zone_of_cpus(machine: Iterable[NumaNode]) -> dict[int, int]:
@@ -16,7 +16,7 @@ def zone_of_cpus(machine: Iterable[NumaNode]) -> dict[int, int]:
 
 
 def count_cpus(
-    tally: Tally, machine: tuple[NumaNode, ...], offered: frozenset[int], held: list[Held]
+    usage: ResourceUsage, machine: tuple[NumaNode, ...], offered: frozenset[int], held: list[PodAllocation]
 ) -> None:
     zone_of = zone_of_cpus(machine)
 
@@ -25,16 +25,16 @@ def count_cpus(
 
     allocatable = per_zone(offered)
     available = per_zone(offered.difference(*(pod.cpus for pod in held)))
-    tally.counted["cpu"] = {
-        zone: Amount(capacity, allocatable[zone], available[zone])
+    usage.counted["cpu"] = {
+        zone: ResourceInfo(capacity, allocatable[zone], available[zone])
         for zone, capacity in per_zone(zone_of).items()
     }
-    tally.holdings += [
-        Holding("cpu", (zone,), pod.pod.key, count, "cpu" in pod.unlisted)
+    usage.allocations += [
+        Allocation("cpu", (zone,), pod.pod.key, count, "cpu" in pod.unlisted)
         for pod in held
         for zone, count in per_zone(pod.cpus).items()
     ]
     if offline := offered - zone_of.keys():
         message = f"kubelet offers CPUs {format_cpu_list(offline)}, which sysfs does not show online"
         fix = "They are left out. Bring them back online, or restart kubelet"
-        tally.findings.append(Finding(Kind.HARDWARE_CHANGED, "cpu", message, fix))
+        usage.findings.append(Finding(Kind.HARDWARE_CHANGED, "cpu", message, fix))

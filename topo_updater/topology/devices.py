@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Set
 from itertools import islice
 
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.base.text import printable, some
-from topo_updater.topology.holdings import Held
+from topo_updater.findings import Finding, Kind
+from topo_updater.parsing.text import printable, some
+from topo_updater.topology.allocations import PodAllocation
 from topo_updater.topology.idset import common
-from topo_updater.topology.ledger import Amount, Holding, Tally
 from topo_updater.topology.rules import Publish, Rules
 from topo_updater.topology.snapshot import STRICT_POLICIES, DeviceGroup, Devices, Snapshot
+from topo_updater.topology.usage import Allocation, ResourceInfo, ResourceUsage
 
 _IDS_NAMED = 64
 """Findings name IDs only for groups this small. A plugin may list 100,000."""
@@ -25,8 +25,8 @@ def inferred_zones(group: DeviceGroup, real_zones: Collection[int]) -> tuple[int
     return (zone,) if zone is not None and zone in real_zones and not aligned_zones(group, real_zones) else ()
 
 
-def holders_by_resource(held: list[Held]) -> dict[str, dict[str, Held]]:
-    holders: dict[str, dict[str, Held]] = {}
+def holders_by_resource(held: list[PodAllocation]) -> dict[str, dict[str, PodAllocation]]:
+    holders: dict[str, dict[str, PodAllocation]] = {}
     for pod in sorted(held, key=lambda pod: pod.pod.key):
         for resource, ids in pod.devices.items():
             holders.setdefault(resource, {}).update(dict.fromkeys(ids, pod))
@@ -34,7 +34,12 @@ def holders_by_resource(held: list[Held]) -> dict[str, dict[str, Held]]:
 
 
 def count_devices(
-    tally: Tally, snapshot: Snapshot, offered: Devices, held: list[Held], rules: Rules, real_zones: Set[int]
+    usage: ResourceUsage,
+    snapshot: Snapshot,
+    offered: Devices,
+    held: list[PodAllocation],
+    rules: Rules,
+    real_zones: Set[int],
 ) -> None:
     holders = holders_by_resource(held)
     listed: dict[str, list[DeviceGroup]] = {}
@@ -48,16 +53,25 @@ def count_devices(
         publish = _publish(snapshot, rules, resource)
         # kubelet aligns the whole resource as soon as one device has a topology, even a senseless one.
         if any(group.zones for group in healthy) or (not healthy and resource in history.zone_bound):
-            tally.counted[resource] = {}
+            usage.counted[resource] = {}
         for group in healthy:
             free = len(group.ids) - len(common(group.ids, holders.get(resource, {})))
-            _add(tally, resource, group, Amount(len(group.ids), len(group.ids), free), publish, real_zones)
+            _add(
+                usage,
+                resource,
+                group,
+                ResourceInfo(len(group.ids), len(group.ids), free),
+                publish,
+                real_zones,
+            )
         for group in unoffered:
             # A plugin that came back without topology has unbound its resource.
-            if not healthy or resource in tally.counted or resource in tally.inferred:
-                _add(tally, resource, group, Amount(len(group.ids)), publish, real_zones)
-        tally.holdings += _holdings(resource, [*healthy, *unoffered], holders.get(resource, {}), real_zones)
-        tally.findings += _findings(resource, healthy, rules, real_zones)
+            if not healthy or resource in usage.counted or resource in usage.inferred:
+                _add(usage, resource, group, ResourceInfo(len(group.ids)), publish, real_zones)
+        usage.allocations += _allocations(
+            resource, [*healthy, *unoffered], holders.get(resource, {}), real_zones
+        )
+        usage.findings += _findings(resource, healthy, rules, real_zones)
 
 
 def _publish(snapshot: Snapshot, rules: Rules, resource: str) -> Publish:
@@ -68,15 +82,20 @@ def _publish(snapshot: Snapshot, rules: Rules, resource: str) -> Publish:
 
 
 def _add(
-    tally: Tally, resource: str, group: DeviceGroup, amount: Amount, publish: Publish, real_zones: Set[int]
+    usage: ResourceUsage,
+    resource: str,
+    group: DeviceGroup,
+    amount: ResourceInfo,
+    publish: Publish,
+    real_zones: Set[int],
 ) -> None:
-    zones, book = aligned_zones(group, real_zones), tally.counted
+    zones, table = aligned_zones(group, real_zones), usage.counted
     if not zones and publish != "none":
         zones = inferred_zones(group, real_zones)
-        book = tally.counted if publish == "count" else tally.inferred
+        table = usage.counted if publish == "count" else usage.inferred
     for zone in zones:
-        by_zone = book.setdefault(resource, {})
-        by_zone[zone] = by_zone.get(zone, Amount()) + amount
+        by_zone = table.setdefault(resource, {})
+        by_zone[zone] = by_zone.get(zone, ResourceInfo()) + amount
 
 
 def _unoffered(
@@ -106,28 +125,28 @@ def _unoffered(
         yield DeviceGroup(frozenset(device_id for device_id in in_use if in_use[device_id] == zones), zones)
 
 
-def _holdings(
-    resource: str, groups: list[DeviceGroup], holders: Mapping[str, Held], real_zones: Set[int]
-) -> list[Holding]:
+def _allocations(
+    resource: str, groups: list[DeviceGroup], holders: Mapping[str, PodAllocation], real_zones: Set[int]
+) -> list[Allocation]:
     counts: Counter[tuple[tuple[int, ...], str, bool]] = Counter()
     for group in groups:
         zones = aligned_zones(group, real_zones) or inferred_zones(group, real_zones)
         for device_id in common(group.ids, holders):
             holder = holders[device_id]
             counts[zones, holder.pod.key, resource in holder.unlisted] += 1
-    return [Holding(resource, zones, pod, count, init) for (zones, pod, init), count in counts.items()]
+    return [Allocation(resource, zones, pod, count, init) for (zones, pod, init), count in counts.items()]
 
 
 def _findings(
     resource: str, groups: tuple[DeviceGroup, ...], rules: Rules, real_zones: Set[int]
 ) -> Iterator[Finding]:
     name = printable(resource, 317)
-    if strays := [group for group in groups if group.zones and not aligned_zones(group, real_zones)]:
-        zones = some({str(zone) for group in strays for zone in group.zones})
+    if outside := [group for group in groups if group.zones and not aligned_zones(group, real_zones)]:
+        zones = some({str(zone) for group in outside for zone in group.zones})
         yield Finding(
             Kind.DEVICE_ZONE_UNKNOWN,
             name,
-            f"the plugin of {name} puts {_named(strays)} on NUMA node {zones}, which is no zone here",
+            f"the plugin of {name} puts {_named(outside)} on NUMA node {zones}, which is no zone here",
             "kubelet can never align them. Fix the plugin, or the firmware's NUMA tables",
         )
     unplaced = [

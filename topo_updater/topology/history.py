@@ -6,7 +6,7 @@ from dataclasses import replace
 from topo_updater.topology.idset import id_set
 from topo_updater.topology.snapshot import DeviceGroup, Devices, History, Snapshot
 
-_MOST_DEPARTED = 2048
+_MAX_DEPARTED = 2048
 """Per resource. Beyond it, unhealthy devices are missing from capacity, which no scheduler reads."""
 
 
@@ -56,7 +56,7 @@ def _without(groups: tuple[DeviceGroup, ...], present: tuple[DeviceGroup, ...]) 
 
 
 def _window(groups: tuple[DeviceGroup, ...], skip: int) -> tuple[DeviceGroup, ...]:
-    kept, room = [], _MOST_DEPARTED
+    kept, room = [], _MAX_DEPARTED
     for group in groups:
         ids = sorted(group.ids)[skip : skip + room]
         skip = max(0, skip - len(group.ids))

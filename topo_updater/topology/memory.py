@@ -2,20 +2,20 @@
 
 from collections import Counter
 
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.topology.holdings import Held
-from topo_updater.topology.ledger import Amount, Holding, Tally, zone_name
+from topo_updater.findings import Finding, Kind
+from topo_updater.topology.allocations import PodAllocation
 from topo_updater.topology.snapshot import KubeletState, MemoryBlock, NumaNode
+from topo_updater.topology.usage import Allocation, ResourceInfo, ResourceUsage, zone_name
 
 _Bytes = Counter[tuple[str, int]]
 """By resource and zone."""
 
 
 def count_memory(
-    tally: Tally,
+    usage: ResourceUsage,
     machine: tuple[NumaNode, ...],
     offered_blocks: tuple[MemoryBlock, ...],
-    held: list[Held],
+    held: list[PodAllocation],
     state: KubeletState,
 ) -> None:
     offered: _Bytes = Counter()
@@ -30,21 +30,21 @@ def count_memory(
             capacity = from_kubelet if in_sysfs is None else in_sysfs
             allocatable = min(from_kubelet, capacity)
             available = max(0, allocatable - used[resource, node.id])
-            tally.counted.setdefault(resource, {})[node.id] = Amount(capacity, allocatable, available)
+            usage.counted.setdefault(resource, {})[node.id] = ResourceInfo(capacity, allocatable, available)
             if from_kubelet > capacity or (offered and resource != "memory" and from_kubelet == 0 < capacity):
-                tally.findings.append(_out_of_step(resource, node.id, from_kubelet, capacity))
+                usage.findings.append(_out_of_step(resource, node.id, from_kubelet, capacity))
     for pod in held:
         sizes: Counter[tuple[str, tuple[int, ...]]] = Counter()
         for block in pod.memory:
             sizes[block.resource, block.zones] += block.size
-        tally.holdings += [
-            Holding(resource, zones, pod.pod.key, size, resource in pod.unlisted)
+        usage.allocations += [
+            Allocation(resource, zones, pod.pod.key, size, resource in pod.unlisted)
             for (resource, zones), size in sizes.items()
             if size
         ]
 
 
-def _used(offered: _Bytes, held: list[Held], state: KubeletState) -> _Bytes:
+def _used(offered: _Bytes, held: list[PodAllocation], state: KubeletState) -> _Bytes:
     """Start from kubelet's own totals, then do the sweep of dead pods that it does before it admits."""
     used: _Bytes = Counter()
     for resource, by_zone in state.memory_reserved.items():

@@ -10,9 +10,9 @@ from topo_updater.topology.container_zones import (
 )
 from topo_updater.topology.cpus import zone_of_cpus
 from topo_updater.topology.fingerprint import fingerprint
-from topo_updater.topology.ledger import Ledger, Zone, zone_name
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import KubeletConfig, Snapshot
+from topo_updater.topology.usage import NodeUsage, Zone, zone_name
 
 API_VERSION = "topology.node.k8s.io/v1alpha2"
 CONTENT_KEYS = ("attributes", "topologyPolicies", "zones")
@@ -25,18 +25,18 @@ _LEGACY_POLICY = {
 Nrt = dict[str, Any]
 
 
-def build_nrt(snapshot: Snapshot, ledger: Ledger, rules: Rules) -> Nrt:
+def build_nrt(snapshot: Snapshot, usage: NodeUsage, rules: Rules) -> Nrt:
     config = snapshot.config
     attributes = _policy_attributes(config) if config else {}
     vectors: dict[int, str] = {}
-    if ledger.node_wide:
-        attributes["nodeWideResources"] = ",".join(ledger.node_wide)
+    if usage.node_wide:
+        attributes["nodeWideResources"] = ",".join(usage.node_wide)
     if rules.fingerprint and snapshot.allocatable:
         pods = [pod for pod in snapshot.pods if not rules.excludes(pod.namespace, pod.name)]
         attributes["nodeTopologyPodsFingerprint"] = fingerprint(pods, rules.fingerprint)
         attributes["nodeTopologyPodsFingerprintMethod"] = rules.fingerprint
         if config and config.policy == "single-numa-node":
-            encoded = encode_container_zones(pods, zone_of_cpus(snapshot.machine), len(ledger.zones))
+            encoded = encode_container_zones(pods, zone_of_cpus(snapshot.machine), len(usage.zones))
             if encoded:
                 attributes[METADATA_ATTRIBUTE], vectors = encoded
     return {
@@ -45,7 +45,7 @@ def build_nrt(snapshot: Snapshot, ledger: Ledger, rules: Rules) -> Nrt:
         "metadata": {"name": snapshot.node_name},
         "topologyPolicies": [_legacy_policy(config)] if config else [],
         "attributes": _pairs(attributes),
-        "zones": [_zone(zone, vectors.get(zone.id)) for zone in ledger.zones],
+        "zones": [_zone(zone, vectors.get(zone.id)) for zone in usage.zones],
     }
 
 

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.model import Model
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.model import Model
 
 MAX_ZONE_ID = 63
 """The NodeResourceTopologyMatch scheduler panics on node-64."""

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import Literal
 
-from topo_updater.base.findings import Finding
-from topo_updater.base.quantity import exact_size
+from topo_updater.findings import Finding
+from topo_updater.parsing.quantity import exact_size
 
 Policy = Literal["none", "best-effort", "restricted", "single-numa-node"]
 Scope = Literal["container", "pod"]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from topo_updater.base.findings import Finding, Kind
 from topo_updater.cluster.client import Client
 from topo_updater.cluster.node_watches import NodeWatches
 from topo_updater.cluster.objects import ApiNode
 from topo_updater.commands.look import Look
 from topo_updater.daemon.mock_inputs import MockInputs, Wanted
-from topo_updater.topology.accounting import account
+from topo_updater.findings import Finding, Kind
+from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.snapshot import Snapshot
 
 
@@ -38,7 +38,7 @@ class Exam:
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        return account(self.snapshot, self.look.rules).findings
+        return compute_usage(self.snapshot, self.look.rules).findings
 
     def api(self) -> tuple[Client, NodeWatches]:
         if not (self.look.client and self.look.watches) or any(self.faults(Kind.API_UNREACHABLE)):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from topo_updater.base.findings import Kind
 from topo_updater.commands.checks.exam import Exam, Fault, SkippedError
+from topo_updater.findings import Kind
 
 
 def kubelet_socket(exam: Exam) -> Iterator[Fault]:

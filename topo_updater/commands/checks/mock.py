@@ -4,21 +4,21 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import printable, some
 from topo_updater.cluster.client import ApiError
-from topo_updater.cluster.inspection import may, plugin_daemon_sets, read_claim
+from topo_updater.cluster.inspection import may, plugin_daemon_sets, read_node_claim
 from topo_updater.commands.checks.exam import Exam, Fault, SkippedError
 from topo_updater.daemon.standings import SIBLING, Standings
 from topo_updater.daemon.taint import awaited, waiting_finding
-from topo_updater.karpenter.initialization import INITIALIZED_LABEL, Claim, obstacles
+from topo_updater.karpenter.initialization import INITIALIZED_LABEL, NodeClaim, obstacles
 from topo_updater.karpenter.overlay import POOL_LABEL
 from topo_updater.kubelet.plugin_sockets import other_live_socket
 from topo_updater.mock.config import Mock
+from topo_updater.mock.desired import bad_input
 from topo_updater.mock.plan import plan
 from topo_updater.mock.record import RECORD_ANNOTATION, parse_record
 from topo_updater.mock.taint import runs_on, tolerates
-from topo_updater.mock.wishes import bad_input
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import printable, some
 
 
 def mock_resources(exam: Exam) -> Iterator[Fault]:
@@ -35,24 +35,29 @@ def mock_resources(exam: Exam) -> Iterator[Fault]:
         yield Fault.of(bad_input(RECORD_ANNOTATION, error, "The daemon writes it anew"))
     standings, pods = Standings(settings.plugins_dir), watches.pods.view.items
     may_write = may(client, "patch", "nodes/status")
-    for name, wish in sorted(wanted.wishes.items()):
+    for name, desired in sorted(wanted.wishes.items()):
         socket = other_live_socket(settings.plugins_dir, name, None)
-        standing = standings.of(
+        observed = standings.of(
             name, exam.snapshot, node, None if pods is None else pods.values(), record.get(name), None
         )
-        if socket and standing.rival == SIBLING:  # that is the daemon
-            standing = standings.of(
+        if socket and observed.rival == SIBLING:  # that is the daemon
+            observed = standings.of(
                 name, exam.snapshot, node, (pods or {}).values(), record.get(name), socket
             )
-        result = plan(name, wish, replace(standing, may_write_status=may_write))
-        count, shown = result.listing.count if result.listing else result.status, node.allocatable.get(name)
+        result = plan(name, desired, replace(observed, may_write_status=may_write))
+        count, shown = (
+            result.device_list.count if result.device_list else result.status,
+            node.allocatable.get(name),
+        )
         if result.finding:
             yield Fault.of(result.finding)
-        elif wish.why and wish.expected and not shown:
-            if not any(wish.why in finding.message for finding in wanted.findings):
-                yield Fault(f"{name} is not advertised: {wish.why}", "Supply it, or narrow the nodeSelector")
-        elif count and wish.healthy and shown != count:
-            yield _not_shown(exam, name, count, shown, by_plugin=bool(result.listing))
+        elif desired.why and desired.expected and not shown:
+            if not any(desired.why in finding.message for finding in wanted.findings):
+                yield Fault(
+                    f"{name} is not advertised: {desired.why}", "Supply it, or narrow the nodeSelector"
+                )
+        elif count and desired.healthy and shown != count:
+            yield _not_shown(exam, name, count, shown, by_plugin=bool(result.device_list))
 
 
 def _not_shown(exam: Exam, name: str, count: int, shown: int | None, *, by_plugin: bool) -> Fault:
@@ -105,9 +110,9 @@ def karpenter(exam: Exam) -> Iterator[Fault]:
     if node.labels.get(INITIALIZED_LABEL) == "true":
         return
     taint, unread = exam.look.config.mock.startup_taint, ""
-    claim = Claim(True, [one for one in node.taints if taint and one.get("key") == taint.key], {})
+    claim = NodeClaim(True, [one for one in node.taints if taint and one.get("key") == taint.key], {})
     try:
-        claim = read_claim(exam.api()[0], node.claim) if node.claim else claim
+        claim = read_node_claim(exam.api()[0], node.claim) if node.claim else claim
         unread = "" if node.claim else "no NodeClaim owns the Node"
     except ApiError as error:
         unread = f"its NodeClaim was not read ({error})"

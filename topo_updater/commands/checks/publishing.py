@@ -4,16 +4,16 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from topo_updater.base.findings import Kind
-from topo_updater.base.quantity import parse_quantity
-from topo_updater.base.text import printable, some
 from topo_updater.cluster.inspection import may
 from topo_updater.cluster.objects import FIELD_MANAGER, ApiNrt
 from topo_updater.cluster.problems import NRT_PLURAL
 from topo_updater.commands.checks.exam import Exam, Fault, SkippedError
 from topo_updater.daemon.publisher import ONE_EXPORTER, rival_finding
+from topo_updater.findings import Kind
 from topo_updater.mock.config import Mock
-from topo_updater.topology.accounting import account
+from topo_updater.parsing.quantity import parse_quantity
+from topo_updater.parsing.text import printable, some
+from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.nrt import build_nrt
 
 _NRT = f"{NRT_PLURAL}.topology.node.k8s.io"
@@ -65,7 +65,7 @@ def published_object(exam: Exam) -> Iterator[Fault]:
         if published:
             there, here = (
                 _facts(published.content),
-                _facts(build_nrt(snapshot, account(snapshot, rules), rules)),
+                _facts(build_nrt(snapshot, compute_usage(snapshot, rules), rules)),
             )
             keys = sorted(key for key in {*there, *here} if there.get(key) != here.get(key))
             differences = [

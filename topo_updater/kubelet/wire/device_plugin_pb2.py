@@ -24,39 +24,39 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-topo_updater/kubelet/wire/device_plugin.proto\x12\x07v1beta1\"\t\n\x07Nothing\"k\n\x0c\x41nnouncement\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x15\n\rresource_name\x18\x03 \x01(\t\x12!\n\x07options\x18\x04 \x01(\x0b\x32\x10.v1beta1.Options\"Q\n\x07Options\x12\x1a\n\x12pre_start_required\x18\x01 \x01(\x08\x12*\n\"get_preferred_allocation_available\x18\x02 \x01(\x08\"\xd2\x01\n\nDeviceList\x12+\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x1a.v1beta1.DeviceList.Device\x1a\x12\n\x04Zone\x12\n\n\x02ID\x18\x01 \x01(\x03\x1a\x30\n\x05Zones\x12\'\n\x05nodes\x18\x01 \x03(\x0b\x32\x18.v1beta1.DeviceList.Zone\x1aQ\n\x06\x44\x65vice\x12\n\n\x02ID\x18\x01 \x01(\t\x12\x0e\n\x06health\x18\x02 \x01(\t\x12+\n\x08topology\x18\x03 \x01(\x0b\x32\x19.v1beta1.DeviceList.Zones\"i\n\nAllocation\x12\x39\n\x12\x63ontainer_requests\x18\x01 \x03(\x0b\x32\x1d.v1beta1.Allocation.Container\x1a \n\tContainer\x12\x13\n\x0b\x64\x65vices_ids\x18\x01 \x03(\t\"\xc8\x01\n\x06Grants\x12\x36\n\x13\x63ontainer_responses\x18\x01 \x03(\x0b\x32\x19.v1beta1.Grants.Container\x1aL\n\nHostDevice\x12\x16\n\x0e\x63ontainer_path\x18\x01 \x01(\t\x12\x11\n\thost_path\x18\x02 \x01(\t\x12\x13\n\x0bpermissions\x18\x03 \x01(\t\x1a\x38\n\tContainer\x12+\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x1a.v1beta1.Grants.HostDevice2C\n\x0cRegistration\x12\x33\n\x08Register\x12\x15.v1beta1.Announcement\x1a\x10.v1beta1.Nothing2\xb7\x01\n\x0c\x44\x65vicePlugin\x12<\n\x16GetDevicePluginOptions\x12\x10.v1beta1.Nothing\x1a\x10.v1beta1.Options\x12\x37\n\x0cListAndWatch\x12\x10.v1beta1.Nothing\x1a\x13.v1beta1.DeviceList0\x01\x12\x30\n\x08\x41llocate\x12\x13.v1beta1.Allocation\x1a\x0f.v1beta1.Grantsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-topo_updater/kubelet/wire/device_plugin.proto\x12\x07v1beta1\"\x07\n\x05\x45mpty\"z\n\x0fRegisterRequest\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x15\n\rresource_name\x18\x03 \x01(\t\x12-\n\x07options\x18\x04 \x01(\x0b\x32\x1c.v1beta1.DevicePluginOptions\"]\n\x13\x44\x65vicePluginOptions\x12\x1a\n\x12pre_start_required\x18\x01 \x01(\x08\x12*\n\"get_preferred_allocation_available\x18\x02 \x01(\x08\"8\n\x14ListAndWatchResponse\x12 \n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x0f.v1beta1.Device\"M\n\x06\x44\x65vice\x12\n\n\x02ID\x18\x01 \x01(\t\x12\x0e\n\x06health\x18\x02 \x01(\t\x12\'\n\x08topology\x18\x03 \x01(\x0b\x32\x15.v1beta1.TopologyInfo\"0\n\x0cTopologyInfo\x12 \n\x05nodes\x18\x01 \x03(\x0b\x32\x11.v1beta1.NUMANode\"\x16\n\x08NUMANode\x12\n\n\x02ID\x18\x01 \x01(\x03\"P\n\x0f\x41llocateRequest\x12=\n\x12\x63ontainer_requests\x18\x01 \x03(\x0b\x32!.v1beta1.ContainerAllocateRequest\"/\n\x18\x43ontainerAllocateRequest\x12\x13\n\x0b\x64\x65vices_ids\x18\x01 \x03(\t\"S\n\x10\x41llocateResponse\x12?\n\x13\x63ontainer_responses\x18\x01 \x03(\x0b\x32\".v1beta1.ContainerAllocateResponse\"A\n\x19\x43ontainerAllocateResponse\x12$\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x13.v1beta1.DeviceSpec\"L\n\nDeviceSpec\x12\x16\n\x0e\x63ontainer_path\x18\x01 \x01(\t\x12\x11\n\thost_path\x18\x02 \x01(\t\x12\x13\n\x0bpermissions\x18\x03 \x01(\t2D\n\x0cRegistration\x12\x34\n\x08Register\x12\x18.v1beta1.RegisterRequest\x1a\x0e.v1beta1.Empty2\xd8\x01\n\x0c\x44\x65vicePlugin\x12\x46\n\x16GetDevicePluginOptions\x12\x0e.v1beta1.Empty\x1a\x1c.v1beta1.DevicePluginOptions\x12?\n\x0cListAndWatch\x12\x0e.v1beta1.Empty\x1a\x1d.v1beta1.ListAndWatchResponse0\x01\x12?\n\x08\x41llocate\x12\x18.v1beta1.AllocateRequest\x1a\x19.v1beta1.AllocateResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'topo_updater.kubelet.wire.device_plugin_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_NOTHING']._serialized_start=58
-  _globals['_NOTHING']._serialized_end=67
-  _globals['_ANNOUNCEMENT']._serialized_start=69
-  _globals['_ANNOUNCEMENT']._serialized_end=176
-  _globals['_OPTIONS']._serialized_start=178
-  _globals['_OPTIONS']._serialized_end=259
-  _globals['_DEVICELIST']._serialized_start=262
-  _globals['_DEVICELIST']._serialized_end=472
-  _globals['_DEVICELIST_ZONE']._serialized_start=321
-  _globals['_DEVICELIST_ZONE']._serialized_end=339
-  _globals['_DEVICELIST_ZONES']._serialized_start=341
-  _globals['_DEVICELIST_ZONES']._serialized_end=389
-  _globals['_DEVICELIST_DEVICE']._serialized_start=391
-  _globals['_DEVICELIST_DEVICE']._serialized_end=472
-  _globals['_ALLOCATION']._serialized_start=474
-  _globals['_ALLOCATION']._serialized_end=579
-  _globals['_ALLOCATION_CONTAINER']._serialized_start=547
-  _globals['_ALLOCATION_CONTAINER']._serialized_end=579
-  _globals['_GRANTS']._serialized_start=582
-  _globals['_GRANTS']._serialized_end=782
-  _globals['_GRANTS_HOSTDEVICE']._serialized_start=648
-  _globals['_GRANTS_HOSTDEVICE']._serialized_end=724
-  _globals['_GRANTS_CONTAINER']._serialized_start=726
-  _globals['_GRANTS_CONTAINER']._serialized_end=782
-  _globals['_REGISTRATION']._serialized_start=784
-  _globals['_REGISTRATION']._serialized_end=851
-  _globals['_DEVICEPLUGIN']._serialized_start=854
-  _globals['_DEVICEPLUGIN']._serialized_end=1037
+  _globals['_EMPTY']._serialized_start=58
+  _globals['_EMPTY']._serialized_end=65
+  _globals['_REGISTERREQUEST']._serialized_start=67
+  _globals['_REGISTERREQUEST']._serialized_end=189
+  _globals['_DEVICEPLUGINOPTIONS']._serialized_start=191
+  _globals['_DEVICEPLUGINOPTIONS']._serialized_end=284
+  _globals['_LISTANDWATCHRESPONSE']._serialized_start=286
+  _globals['_LISTANDWATCHRESPONSE']._serialized_end=342
+  _globals['_DEVICE']._serialized_start=344
+  _globals['_DEVICE']._serialized_end=421
+  _globals['_TOPOLOGYINFO']._serialized_start=423
+  _globals['_TOPOLOGYINFO']._serialized_end=471
+  _globals['_NUMANODE']._serialized_start=473
+  _globals['_NUMANODE']._serialized_end=495
+  _globals['_ALLOCATEREQUEST']._serialized_start=497
+  _globals['_ALLOCATEREQUEST']._serialized_end=577
+  _globals['_CONTAINERALLOCATEREQUEST']._serialized_start=579
+  _globals['_CONTAINERALLOCATEREQUEST']._serialized_end=626
+  _globals['_ALLOCATERESPONSE']._serialized_start=628
+  _globals['_ALLOCATERESPONSE']._serialized_end=711
+  _globals['_CONTAINERALLOCATERESPONSE']._serialized_start=713
+  _globals['_CONTAINERALLOCATERESPONSE']._serialized_end=778
+  _globals['_DEVICESPEC']._serialized_start=780
+  _globals['_DEVICESPEC']._serialized_end=856
+  _globals['_REGISTRATION']._serialized_start=858
+  _globals['_REGISTRATION']._serialized_end=926
+  _globals['_DEVICEPLUGIN']._serialized_start=929
+  _globals['_DEVICEPLUGIN']._serialized_end=1145
 # @@protoc_insertion_point(module_scope)

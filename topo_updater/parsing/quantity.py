@@ -3,8 +3,8 @@
 import re
 from fractions import Fraction
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import quoted
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import quoted
 
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate([*"num", "", *"kMGTPE"], -3)}

@@ -6,22 +6,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from topo_updater.base.quantity import parse_quantity
+from topo_updater.parsing.quantity import parse_quantity
 
 Role = Literal["init", "sidecar", "app"]
 Amounts = Mapping[str, int]
 
 
 @dataclass(frozen=True)
-class Ask:
-    container: str
+class ContainerRequests:
+    name: str
     role: Role
     amounts: Amounts
 
 
 @dataclass(frozen=True)
-class Demand:
-    asks: tuple[Ask, ...]
+class PodRequests:
+    containers: tuple[ContainerRequests, ...]
     """In the order in which kubelet serves them."""
     guaranteed: bool
     pod_level: Amounts = field(default_factory=dict)
@@ -29,32 +29,34 @@ class Demand:
 
     def total(self) -> dict[str, int]:
         """What counts against the Node's allocatable."""
-        return dict(Counter({**peak(self.asks), **self.pod_level}) + Counter(self.overhead))
+        return dict(Counter({**peak(self.containers), **self.pod_level}) + Counter(self.overhead))
 
 
-def demand_of(spec: Mapping[str, Any]) -> Demand:
+def pod_requests(spec: Mapping[str, Any]) -> PodRequests:
     """Raises BadInputError for a wrong quantity."""
-    containers: list[tuple[Mapping[str, Any], Role]] = [
+    in_order: list[tuple[Mapping[str, Any], Role]] = [
         (container, "sidecar" if container.get("restartPolicy") == "Always" else "init")
         for container in spec.get("initContainers") or ()
     ]
-    containers += [(container, "app") for container in spec.get("containers") or ()]
-    asks, guaranteed = [], True
-    for container, role in containers:
+    in_order += [(container, "app") for container in spec.get("containers") or ()]
+    containers, guaranteed = [], True
+    for container, role in in_order:
         requests, limits = _requests_and_limits(container)
         guaranteed &= all(name in limits and requests.get(name) == limits[name] for name in ("cpu", "memory"))
-        asks.append(Ask(container.get("name", ""), role, requests))
-    return Demand(tuple(asks), guaranteed, _requests_and_limits(spec)[0], _amounts(spec.get("overhead")))
+        containers.append(ContainerRequests(container.get("name", ""), role, requests))
+    return PodRequests(
+        tuple(containers), guaranteed, _requests_and_limits(spec)[0], _amounts(spec.get("overhead"))
+    )
 
 
-def peak(asks: Iterable[Ask]) -> dict[str, int]:
+def peak(containers: Iterable[ContainerRequests]) -> dict[str, int]:
     """The most that is needed at once: an init container runs beside only the sidecars before it."""
     running: Counter[str] = Counter()
     highest: Counter[str] = Counter()
-    for ask in asks:
-        with_this = running + Counter(ask.amounts)
+    for container in containers:
+        with_this = running + Counter(container.amounts)
         highest |= with_this
-        running = running if ask.role == "init" else with_this
+        running = running if container.role == "init" else with_this
     return dict(highest)
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from topo_updater.admission.supply import Supply, Zones
-from topo_updater.topology.demand import Amounts
+from topo_updater.admission.machine_state import MachineState, Zones
+from topo_updater.topology.requests import Amounts
 
 _Key = tuple[str, Zones, bool]
 """Resource, zones, and whether an init container of this pod had it, so that it can be used again."""
@@ -16,19 +16,19 @@ def within(counts: Mapping[Zones, int], mask: Zones) -> int:
 
 
 @dataclass(frozen=True)
-class Stock:
+class AllocationState:
     counts: frozenset[tuple[_Key, int]]
     memory_groups: frozenset[tuple[int, Zones]]
 
     @classmethod
-    def of(cls, supply: Supply) -> "Stock":
+    def of(cls, machine: MachineState) -> "AllocationState":
         free = (
             ((name, zones, False), count)
-            for name, pool in supply.pools.items()
+            for name, pool in machine.pools.items()
             for zones, count in pool.free.items()
         )
         return cls(
-            frozenset(entry for entry in free if entry[1] > 0), frozenset(supply.memory_groups.items())
+            frozenset(entry for entry in free if entry[1] > 0), frozenset(machine.memory_groups.items())
         )
 
     def free(self, resource: str) -> dict[Zones, int]:
@@ -40,7 +40,7 @@ class Stock:
     def usable(self, resource: str) -> Counter[Zones]:
         return Counter(self.free(resource)) + Counter(self.reusable(resource))
 
-    def ways_to_take(self, resource: str, wanted: int, mask: Zones, *, init: bool) -> Iterator["Stock"]:
+    def allocate(self, resource: str, wanted: int, mask: Zones, *, init: bool) -> Iterator["AllocationState"]:
         """CPUs or devices. Which ones kubelet picks among equals cannot be known, so each way is given."""
 
         def rank(key: _Key) -> tuple[bool, bool, bool]:
@@ -58,7 +58,7 @@ class Stock:
             taken |= equals
             wanted -= in_tier
 
-    def with_memory_taken(self, wanted: Amounts, mask: Zones, *, init: bool) -> "Stock":
+    def allocate_memory(self, wanted: Amounts, mask: Zones, *, init: bool) -> "AllocationState":
         counts = Counter(dict(self.counts))
         for resource, size in wanted.items():
             left = max(0, size - counts[resource, mask, True])
@@ -68,9 +68,9 @@ class Stock:
                 counts[resource, (zone,), False] -= part
                 left -= part
         groups = dict(self.memory_groups) | dict.fromkeys(mask, mask)
-        return Stock(frozenset((+counts).items()), frozenset(groups.items()))
+        return AllocationState(frozenset((+counts).items()), frozenset(groups.items()))
 
-    def _without(self, taken: Mapping[_Key, int], init: bool) -> "Stock":
+    def _without(self, taken: Mapping[_Key, int], init: bool) -> "AllocationState":
         counts = Counter(dict(self.counts))
         for (resource, zones, again), count in taken.items():
             counts[resource, zones, again] -= count

@@ -26,7 +26,7 @@ def _place(device_id: str) -> tuple[Zone, int | None]:
 
 
 @dataclass(frozen=True)
-class Listing:
+class DeviceList:
     lowest: Mapping[Zone, int]
     """Per zone, this many IDs from 0 up."""
     kept: frozenset[str] = frozenset()
@@ -34,7 +34,7 @@ class Listing:
     healthy: bool = True
 
     @classmethod
-    def of(cls, counts: Mapping[Zone, int], held: Set[str], *, healthy: bool = True) -> "Listing":
+    def of(cls, counts: Mapping[Zone, int], held: Set[str], *, healthy: bool = True) -> "DeviceList":
         """Every held ID stays, and takes the place of a free one."""
         lowest, kept = dict(counts), set()
         places = sorted(

@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.findings import Finding, Kind
-from topo_updater.base.gostyle import parse_bool
-from topo_updater.base.text import printable, quoted, some
+from topo_updater.findings import Finding, Kind
 from topo_updater.mock.cards import parse_cards
 from topo_updater.mock.config import CountFrom, Hami, HostDevice, Mock, Resource, TransportChoice, parse_count
 from topo_updater.mock.vendors import SOFT_MODE_ANNOTATION, Vendor, memory
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_bool
+from topo_updater.parsing.text import printable, quoted, some
 
 KEEPS_LAST = "The last good value stays until it is corrected"
 
 
 @dataclass(frozen=True)
-class Grant:
+class DeviceSpec:
     """A host device that each container gets."""
 
     host_path: str
@@ -25,14 +25,14 @@ class Grant:
 
 
 @dataclass(frozen=True)
-class Wish:
+class DesiredResource:
     count: int | None
     """0 to advertise nothing. None while the input is bad or away, to keep the last good value."""
     why: str = ""
     """Why there is no count."""
     transport: TransportChoice = "auto"
     zones: Mapping[int, int] = field(default_factory=dict)
-    grants: tuple[Grant, ...] = ()
+    device_specs: tuple[DeviceSpec, ...] = ()
     needs_plugin: bool = False
     healthy: bool = True
     expected: bool = True
@@ -57,18 +57,18 @@ class Inputs:
     zones: Set[int] = frozenset()
 
 
-def wishes_of(config: Mock, inputs: Inputs) -> tuple[dict[str, Wish], list[Finding]]:
-    wishes: dict[str, Wish] = {}
+def desired_resources(config: Mock, inputs: Inputs) -> tuple[dict[str, DesiredResource], list[Finding]]:
+    resources: dict[str, DesiredResource] = {}
     findings: list[Finding] = []
     for vendor in inputs.vendors or ():
         if config.hami and vendor.annotation in inputs.annotations:
-            wishes |= _shares(vendor, config.hami, inputs, findings)
+            resources |= _shares(vendor, config.hami, inputs, findings)
     for name, resource in config.resources_on(inputs.labels).items():
         if not resource.only_sets_transport:
-            wishes[name] = _with_devices(_counted(resource, inputs, findings), resource, inputs, findings)
-        elif name in wishes:
-            wishes[name] = replace(wishes[name], transport=resource.transport)
-    return wishes, findings
+            resources[name] = _with_devices(_counted(resource, inputs, findings), resource, inputs, findings)
+        elif name in resources:
+            resources[name] = replace(resources[name], transport=resource.transport)
+    return resources, findings
 
 
 def bad_input(where: str, error: object, fix: str = KEEPS_LAST) -> Finding:
@@ -76,12 +76,14 @@ def bad_input(where: str, error: object, fix: str = KEEPS_LAST) -> Finding:
     return Finding(Kind.MOCK_INPUT_INVALID, message, message, fix)
 
 
-def _shares(vendor: Vendor, hami: Hami, inputs: Inputs, findings: list[Finding]) -> dict[str, Wish]:
+def _shares(
+    vendor: Vendor, hami: Hami, inputs: Inputs, findings: list[Finding]
+) -> dict[str, DesiredResource]:
     soft_mode = vendor.soft_mode
     with suppress(BadInputError):
         soft_mode = parse_bool(inputs.annotations.get(SOFT_MODE_ANNOTATION, ""))
     shares = [share for share in vendor.shares if soft_mode or not share.soft_mode_only]
-    unknown = Wish(None, transport=hami.transport, from_hami=True)
+    unknown = DesiredResource(None, transport=hami.transport, from_hami=True)
     try:
         cards = parse_cards(inputs.annotations[vendor.annotation])
         counted = [card for card in cards if card.healthy or not (hami.healthy_only or vendor.healthy_only)]
@@ -104,7 +106,7 @@ def _shares(vendor: Vendor, hami: Hami, inputs: Inputs, findings: list[Finding])
     }
 
 
-def _counted(resource: Resource, inputs: Inputs, findings: list[Finding]) -> Wish:
+def _counted(resource: Resource, inputs: Inputs, findings: list[Finding]) -> DesiredResource:
     if resource.count_from:
         return _looked_up(resource.count_from, inputs, findings)
     zones = {zone: count for zone, count in resource.zones.items() if zone in inputs.zones}
@@ -114,52 +116,56 @@ def _counted(resource: Resource, inputs: Inputs, findings: list[Finding]) -> Wis
         fix = "Those devices are left out. Correct the zones, or add a nodeSelector"
         findings.append(bad_input(f"zones of {resource.name}", why, fix))
     count = sum(zones.values()) if resource.zones else resource.count
-    return Wish(count, "" if count else why, zones=zones, expected=bool(resource.fixed_count))
+    return DesiredResource(count, "" if count else why, zones=zones, expected=bool(resource.fixed_count))
 
 
-def _looked_up(source: CountFrom, inputs: Inputs, findings: list[Finding]) -> Wish:
+def _looked_up(source: CountFrom, inputs: Inputs, findings: list[Finding]) -> DesiredResource:
     if entry := source.config_map_key:
         where = f"the key {quoted(entry.key)} of the ConfigMap {entry.reference}"
         if entry.reference not in inputs.config_maps:
-            return Wish(None, f"{where} has not been read")
+            return DesiredResource(None, f"{where} has not been read")
         text = (inputs.config_maps[entry.reference] or {}).get(entry.key)
         if text is None:
             findings.append(bad_input(where, "does not exist", "Create it. Any last good value stays"))
-            return Wish(None, findings[-1].message)
+            return DesiredResource(None, findings[-1].message)
     elif source.node_label:
         where, text = f"the Node's label {source.node_label}", inputs.labels.get(source.node_label)
     else:
         where = f"the Node's annotation {source.node_annotation}"
         text = inputs.annotations.get(str(source.node_annotation))
     if text is None:
-        return Wish(0, f"{where} is not set")
+        return DesiredResource(0, f"{where} is not set")
     try:
         count = parse_count(text)
     except BadInputError as error:
         findings.append(bad_input(where, error))
-        return Wish(None, findings[-1].message)
-    return Wish(count, "" if count else f"{where} is 0", expected=bool(count))
+        return DesiredResource(None, findings[-1].message)
+    return DesiredResource(count, "" if count else f"{where} is 0", expected=bool(count))
 
 
-def _with_devices(wish: Wish, resource: Resource, inputs: Inputs, findings: list[Finding]) -> Wish:
+def _with_devices(
+    desired: DesiredResource, resource: Resource, inputs: Inputs, findings: list[Finding]
+) -> DesiredResource:
     found = [(device, inputs.host_devices.get(device.path, ())) for device in resource.devices]
     missing = [device.path for device, paths in found if not paths and not device.optional]
-    if missing and wish.count != 0:
-        wish = replace(wish, healthy=False, why=f"the host has no {some(missing)}")
+    if missing and desired.count != 0:
+        desired = replace(desired, healthy=False, why=f"the host has no {some(missing)}")
         fix = "Load its driver, mark it optional, or check that the host's /dev is at --dev-root"
-        findings.append(Finding(Kind.MOCK_DEVICE_MISSING, resource.name, f"{resource.name}: {wish.why}", fix))
+        findings.append(
+            Finding(Kind.MOCK_DEVICE_MISSING, resource.name, f"{resource.name}: {desired.why}", fix)
+        )
     return replace(
-        wish,
+        desired,
         transport=resource.transport,
         needs_plugin=bool(resource.devices or resource.zones),
-        grants=tuple(
-            _grant(device, path) for device, paths in found for path in paths if path == printable(path)
+        device_specs=tuple(
+            _device_spec(device, path) for device, paths in found for path in paths if path == printable(path)
         ),
     )
 
 
-def _grant(device: HostDevice, path: str) -> Grant:
+def _device_spec(device: HostDevice, path: str) -> DeviceSpec:
     inside = device.container_path or path
-    return Grant(
+    return DeviceSpec(
         path, inside + path.rpartition("/")[2] if inside.endswith("/") else inside, device.permissions
     )

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO, ClassVar
 
 import yaml
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import printable, quoted
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import printable, quoted
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 50

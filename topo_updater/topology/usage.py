@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from topo_updater.base.findings import Finding
+from topo_updater.findings import Finding
 
 
 @dataclass(frozen=True)
-class Amount:
+class ResourceInfo:
     capacity: int = 0
     allocatable: int = 0
     available: int = 0
 
-    def __add__(self, other: "Amount") -> "Amount":
-        return Amount(
+    def __add__(self, other: "ResourceInfo") -> "ResourceInfo":
+        return ResourceInfo(
             self.capacity + other.capacity,
             self.allocatable + other.allocatable,
             self.available + other.available,
@@ -21,7 +21,7 @@ class Amount:
 
 
 @dataclass(frozen=True, order=True)
-class Holding:
+class Allocation:
     """A pod's share of one resource. It spans several zones where a device or memory block does."""
 
     resource: str
@@ -33,30 +33,30 @@ class Holding:
 
 
 @dataclass
-class Tally:
+class ResourceUsage:
     """What the count of CPUs, of memory and of devices each add to."""
 
-    counted: dict[str, dict[int, Amount]] = field(default_factory=dict)
-    inferred: dict[str, dict[int, Amount]] = field(default_factory=dict)
-    holdings: list[Holding] = field(default_factory=list)
+    counted: dict[str, dict[int, ResourceInfo]] = field(default_factory=dict)
+    inferred: dict[str, dict[int, ResourceInfo]] = field(default_factory=dict)
+    allocations: list[Allocation] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Zone:
     id: int
-    resources: Mapping[str, Amount]
-    inferred: Mapping[str, Amount]
+    resources: Mapping[str, ResourceInfo]
+    inferred: Mapping[str, ResourceInfo]
     """Devices that we placed and kubelet does not align."""
     costs: Mapping[int, int]
 
 
 @dataclass(frozen=True)
-class Ledger:
+class NodeUsage:
     zones: tuple[Zone, ...]
     node_wide: tuple[str, ...]
     """Resources that kubelet does not manage, and that each zone lists at the whole node's amount."""
-    holdings: tuple[Holding, ...]
+    allocations: tuple[Allocation, ...]
     findings: tuple[Finding, ...]
 
 

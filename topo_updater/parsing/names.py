@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import quoted
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import quoted
 
 _DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
 _DOMAIN = rf"(?=[^/]{{1,253}}(?:/|$)){_DNS_LABEL}(?:\.{_DNS_LABEL})*"

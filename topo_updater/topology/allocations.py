@@ -9,7 +9,7 @@ from topo_updater.topology.snapshot import KubeletState, MemoryBlock, Pod, Snaps
 
 
 @dataclass(frozen=True)
-class Held:
+class PodAllocation:
     """All that one live pod keeps from others."""
 
     pod: Pod
@@ -21,9 +21,9 @@ class Held:
     """Resources of which the pod holds more than List shows."""
 
 
-def held_by_live_pods(snapshot: Snapshot, rules: Rules) -> list[Held]:
+def pod_allocations(snapshot: Snapshot, rules: Rules) -> list[PodAllocation]:
     return [
-        _held_by(pod, snapshot.state)
+        _pod_allocation(pod, snapshot.state)
         for pod in snapshot.pods
         if rules.namespace in ("", pod.namespace)
         and not rules.excludes(pod.namespace, pod.name)
@@ -50,23 +50,25 @@ def _has_finished(pod: Pod, state: KubeletState) -> bool:
     if not pod.finished:
         return False
     cpus, devices, memory = _listed(pod)
-    listed_and_filed = ((cpus, state.cpus), (devices, state.devices), (memory, state.memory))
-    return all(not listed or filed is None or pod.uid in filed for listed, filed in listed_and_filed)
+    pairs = ((cpus, state.cpus), (devices, state.devices), (memory, state.memory))
+    return all(not listed or in_state is None or pod.uid in in_state for listed, in_state in pairs)
 
 
-def _held_by(pod: Pod, state: KubeletState) -> Held:
+def _pod_allocation(pod: Pod, state: KubeletState) -> PodAllocation:
     cpus, devices, memory = _listed(pod)
-    filed_cpus = (state.cpus or {}).get(pod.uid, frozenset())
-    filed_memory = (state.memory or {}).get(pod.uid)
-    unlisted = {"cpu"} if filed_cpus - cpus else set()
+    state_cpus = (state.cpus or {}).get(pod.uid, frozenset())
+    state_memory = (state.memory or {}).get(pod.uid)
+    unlisted = {"cpu"} if state_cpus - cpus else set()
     for resource, ids in (state.devices or {}).get(pod.uid, {}).items():
         if ids - devices.get(resource, frozenset()):
             unlisted.add(resource)
             devices[resource] = ids.union(devices.get(resource, ()))
-    if filed_memory is not None:
-        unlisted |= {b.resource for b in filed_memory if _total(filed_memory, b) > _total(memory, b)}
-        memory = filed_memory
-    return Held(pod, cpus | filed_cpus, devices, memory, filed_memory is not None, frozenset(unlisted))
+    if state_memory is not None:
+        unlisted |= {b.resource for b in state_memory if _total(state_memory, b) > _total(memory, b)}
+        memory = state_memory
+    return PodAllocation(
+        pod, cpus | state_cpus, devices, memory, state_memory is not None, frozenset(unlisted)
+    )
 
 
 def _total(blocks: Iterable[MemoryBlock], like: MemoryBlock) -> int:

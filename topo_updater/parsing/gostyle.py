@@ -2,8 +2,8 @@
 
 import re
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import quoted
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import quoted
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _TERM = rf"([0-9]{{1,19}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})"

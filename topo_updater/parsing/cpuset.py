@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import quoted
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import quoted
 
 MAX_CPU_ID = 65535
 _RANGE = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?")

@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
-from topo_updater.base.errors import BadInputError
-from topo_updater.base.text import near_miss, printable, quoted, suggestion
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import near_miss, printable, quoted, suggestion
 
 _EXPECTED = {
     "bool_parsing": "true or false",

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from topo_updater.topology.allocations import pod_allocations
 from topo_updater.topology.devices import holders_by_resource
-from topo_updater.topology.holdings import held_by_live_pods
 from topo_updater.topology.idset import common
-from topo_updater.topology.ledger import Ledger
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import KubeletConfig, Snapshot, is_memory
+from topo_updater.topology.usage import NodeUsage
 
 Zones = tuple[int, ...]
 """Sorted. Empty for a device without topology, and for no preference."""
@@ -26,7 +26,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Supply:
+class MachineState:
     config: KubeletConfig
     zones: Zones
     pools: Mapping[str, Pool]
@@ -35,12 +35,12 @@ class Supply:
     """Per zone that has memory in use, the zones that it was last handed out with. It joins no others."""
 
 
-def possible_supplies(snapshot: Snapshot, ledger: Ledger, wanted: set[str]) -> Iterator[Supply]:
+def possible_machine_states(snapshot: Snapshot, usage: NodeUsage, wanted: set[str]) -> Iterator[MachineState]:
     """Several where kubelet knows devices whose zone it does not tell. `ledger` must exclude nothing."""
     assert snapshot.config and snapshot.allocatable
-    offered, held = snapshot.allocatable, held_by_live_pods(snapshot, Rules())
+    offered, held = snapshot.allocatable, pod_allocations(snapshot, Rules())
     managed = {block.resource for block in offered.memory} | ({"cpu"} if offered.cpus else set())
-    pools = {name: _zone_pool(ledger, name) for name in managed}
+    pools = {name: _zone_pool(usage, name) for name in managed}
     holders = holders_by_resource(held)
     for name in wanted & {*offered.devices, *holders, *snapshot.state.registered}:
         size: Counter[Zones] = Counter()
@@ -50,7 +50,7 @@ def possible_supplies(snapshot: Snapshot, ledger: Ledger, wanted: set[str]) -> I
             free[group.zones] += len(group.ids) - len(common(group.ids, holders.get(name, {})))
         pools[name] = Pool(size, free)
     zones = tuple(
-        zone.id for zone in ledger.zones if any(amount.capacity for amount in zone.resources.values())
+        zone.id for zone in usage.zones if any(amount.capacity for amount in zone.resources.values())
     )
     groups = {
         zone: snapshot.state.memory_groups.get(zone, block.zones)
@@ -73,7 +73,7 @@ def possible_supplies(snapshot: Snapshot, ledger: Ledger, wanted: set[str]) -> I
             name: replace(pools[name], size=Counter(pools[name].size) + Counter({place: count}))
             for (name, count), place in zip(unhealthy.items(), places, strict=True)
         }
-        yield Supply(snapshot.config, zones, pools | larger, groups)
+        yield MachineState(snapshot.config, zones, pools | larger, groups)
 
 
 def _capacity(snapshot: Snapshot, name: str) -> int:
@@ -81,8 +81,8 @@ def _capacity(snapshot: Snapshot, name: str) -> int:
     return (snapshot.node_capacity or {}).get(name, int(bool(snapshot.state.registered.get(name))))
 
 
-def _zone_pool(ledger: Ledger, name: str) -> Pool:
-    amounts = {(zone.id,): zone.resources[name] for zone in ledger.zones}
+def _zone_pool(usage: NodeUsage, name: str) -> Pool:
+    amounts = {(zone.id,): zone.resources[name] for zone in usage.zones}
     return Pool(
         {
             zones: amount.allocatable if is_memory(name) else amount.capacity
