@@ -28,7 +28,7 @@ agreement explain fleet soak: $(READY) ## The long runs; see docs/performance.md
 	$(BIN)/python -m hack.bench.$@ $(ARGS)
 
 fuzz: $(READY) ## Fuzz the parsers with new random inputs
-	$(BIN)/pytest -n 2 --hypothesis-profile=fuzz tests/unit/test_fuzz.py $(ARGS)
+	$(BIN)/pytest -n 2 --hypothesis-profile=fuzz tests/unit/parsing/test_fuzz.py $(ARGS)
 
 clean:
 	rm -rf .venv .cache build dist *.egg-info

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from hack.testbed.cluster import why_no_kubelet
 from hack.toolchain import REPO
-from topo_updater.cli import main
+from topo_updater.cli.main import main
 
 settings.register_profile(
     "quick",

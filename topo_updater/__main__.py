@@ -1,3 +1,3 @@
-from topo_updater.cli import main
+from topo_updater.cli.main import main
 
 raise SystemExit(main())

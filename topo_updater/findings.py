@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Kind(StrEnum):
+    """The kinds of finding. They are public, as metric labels and as the reasons of Events."""
+
     API_FORBIDDEN = "api-forbidden"
     API_REFUSED = "api-refused"
     API_UNREACHABLE = "api-unreachable"
@@ -36,11 +38,18 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, order=True)
 class Finding:
+    """One problem, with its fix."""
+
     kind: Kind
     subject: str
-    """What it is about. A finding is the same one for as long as kind and subject stay."""
+    """What it is about."""
     message: str
     fix: str = ""
+
+    @property
+    def key(self) -> tuple[Kind, str]:
+        """What identifies it while its texts change."""
+        return self.kind, self.subject
 
     def __str__(self) -> str:
         return f"{self.message}. {self.fix}." if self.fix else f"{self.message}."

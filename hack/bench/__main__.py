@@ -1,4 +1,4 @@
-"""`make bench`: ours, and any peer, on the same test bed in one run."""
+"""`make bench`: ours, and any other build or peer, on the same test bed in one run."""
 
 import argparse
 import shlex
@@ -17,7 +17,7 @@ PARTS = ("scale", "latency", "mock", "cost", "huge")
 
 
 def measure(bed: Cluster, who: str, command: list[str], parts: list[str]) -> None:
-    env = bed.as_in_a_pod("" if who == "ours" else bed.tokens["admin"])
+    env = bed.as_in_a_pod(bed.tokens["admin"] if who == "peer" else "")
     config = f"--config={bed.put('mock.yaml', mock.CONFIG)}"
     with Exporter(bed.launcher, command, env) as exporter:
         if "latency" in parts:
@@ -30,23 +30,25 @@ def measure(bed: Cluster, who: str, command: list[str], parts: list[str]) -> Non
     if who == "ours" and "cost" in parts:
         limits.under_limit(bed, env, 60, with_commands=False)
         limits.under_limit(bed, env, 192, with_commands=True)
+    if who != "peer" and "cost" in parts:
         with mock.hami_gate(bed), Exporter(bed.launcher, [*command, config], env) as exporter:
             mock.annotate(bed, 8)
             until(lambda: bed.api.allocatable("nvidia.com/gpucores") == "800")
             node.idle(who, bed, exporter, ", mock on")
     bed.remove_pods()
-    if who == "ours" and "mock" in parts:
+    if who != "peer" and "mock" in parts:
         with mock.hami_gate(bed), Exporter(bed.launcher, [*command, config], env):
             mock.annotate(bed, 8)
             until(lambda: bed.api.allocatable("nvidia.com/gpucores") == "800")
-            mock.annotation_changes(bed)
-            mock.late_plugins(bed)
-        mock.replacements(bed, [*command, config], env)
+            mock.annotation_changes(who, bed)
+            mock.late_plugins(who, bed)
+        mock.replacements(who, bed, [*command, config], env)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m hack.bench", description=__doc__)
-    parser.add_argument("--peer", help="a peer's command line; it runs as in a pod, with every right")
+    parser.add_argument("--peer", help="a peer's command line; it runs as in a pod, with every permission")
+    parser.add_argument("--base", help="the program of another topo-updater build, to compare with")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     if "scale" in options.only:
@@ -58,15 +60,15 @@ def main() -> None:
         sys.exit(reason)
     commands = {
         "ours": [str(installed_wheel() / "topo-updater"), "run"],
+        **({"base": [options.base, "run"]} if options.base else {}),
         **({"peer": shlex.split(options.peer)} if options.peer else {}),
     }
     with Cluster() as bed:
         bed.install_crd()
         bed.install_rbac("mock")
         with Plugin(bed.kubelet_dir, GPU, node.GPUS):
-            for who, command in reversed(
-                commands.items()
-            ):  # the peer first, before kubelet knows our resources
+            # The peer goes first, before kubelet knows our resources.
+            for who, command in reversed(commands.items()):
                 measure(bed, who, command, options.only)
         for who, command in commands.items() if "huge" in options.only else ():
             bed.api.delete(NRTS)

@@ -1,4 +1,4 @@
-"""Does the object foretell kubelet's verdict?
+"""Does the object predict kubelet's verdict?
 
 One second after each random event, a random pod's fate is predicted from the object alone. Then it is bound.
 """
@@ -19,7 +19,7 @@ from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.waiting import until
 from topo_updater.admission.admit import UndecidedError, admit
 from topo_updater.admission.machine_state import MachineState, Pool
-from topo_updater.topology.nrt import zone_resource_names
+from topo_updater.formats.nrt import zone_resource_names
 from topo_updater.topology.requests import pod_requests
 from topo_updater.topology.snapshot import KubeletConfig, is_memory
 
@@ -84,7 +84,9 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--version", choices=toolchain.KUBERNETES, default=toolchain.DEFAULT_VERSION)
     parser.add_argument("--scope", choices=("container", "pod"), default="container")
-    parser.add_argument("--exporter", help="a peer's command line; it runs as in a pod, with every right")
+    parser.add_argument(
+        "--exporter", help="a peer's command line; it runs as in a pod, with every permission"
+    )
     options = parser.parse_args()
     if reason := why_no_kubelet():
         sys.exit(reason)

@@ -16,6 +16,7 @@ from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.waiting import until
 from topo_updater.kubelet.pod_resources import PodResourcesClient
+from topo_updater.runtime import Clock
 from topo_updater.topology.fingerprint import numa_bound_zones
 from topo_updater.topology.snapshot import Policy, Scope
 from topo_updater.topology.usage import zone_name
@@ -55,7 +56,9 @@ def run(bed: Cluster, pods: int, seed: int) -> Counter[str]:
 
 
 def _zones_agree(bed: Cluster, said: Json) -> bool:
-    with closing(PodResourcesClient([bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 24)) as kubelet:
+    with closing(
+        PodResourcesClient([bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 24, Clock())
+    ) as kubelet:
         _, listed = kubelet.list_pods()
     options = {container["name"]: container["zones"] for container in said["containers"]}
     for container in (

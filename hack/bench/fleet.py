@@ -19,16 +19,13 @@ from hack.testbed.api import NRTS, zone_amounts
 from hack.testbed.control_plane import ControlPlane
 from hack.testbed.waiting import until
 from hack.toolchain import REPO
+from topo_updater.agent.publishing.publisher import Publisher
 from topo_updater.cluster.client import Client, Stream
-from topo_updater.cluster.node_watches import NodeWatches
-from topo_updater.cluster.nrt_writer import NrtWriter
-from topo_updater.commands.saved import load
-from topo_updater.daemon.board import Board
-from topo_updater.daemon.metrics import Metrics
-from topo_updater.daemon.publisher import Publisher
-from topo_updater.daemon.worker import Worker
+from topo_updater.cluster.node_informers import NodeInformers
+from topo_updater.formats.nrt import Nrt, build_nrt
+from topo_updater.formats.snapshot import load
+from topo_updater.runtime import Clock, Manager, Value
 from topo_updater.topology.accounting import compute_usage
-from topo_updater.topology.nrt import Nrt, build_nrt
 
 _CHANGE_EVERY = 30
 _OUTAGE = 30
@@ -36,7 +33,7 @@ _OUTAGE = 30
 
 class CountingClient(Client):
     def __init__(self, kubeconfig: Path, requests: list[float]) -> None:
-        super().__init__(kubeconfig)
+        super().__init__(kubeconfig, Clock())
         self._requests = requests
 
     def open(self, *arguments: Any, **options: Any) -> Stream:
@@ -47,31 +44,27 @@ class CountingClient(Client):
 class SimulatedNode:
     def __init__(self, name: str, client: Client, nrt: Nrt) -> None:
         self.name, self.free, self._nrt = name, 0, {**nrt, "metadata": {"name": name}}
-        board = Board()
-        self.watches = NodeWatches(client, name, self._wake, self._wake)
-        self._publisher = Publisher(NrtWriter(client), self.watches, board, Metrics(board), follow_up=True)
-        self._worker = Worker("publisher", self._publisher.step, board)
+        self._manager, self._informers = Manager(client.clock), NodeInformers(client, name)
+        self._desired: Value[Nrt | None] = Value(None)
+        self._publisher = Publisher(self._manager, self._informers, self._desired, follow_up=True)
+        self._manager.add("publisher", self._publisher, self._desired, self._informers.changed)
+        self._informers.start(self._manager)
 
     def start(self) -> None:
-        self._worker.start()
-        for watch in self.watches.all:
-            watch.start()
-        until(self.watches.have_answered, pause=0.005)
+        self._manager.start()
+        until(lambda: self._informers.synced.value, pause=0.005)
         self.change()
 
     def change(self) -> None:
         self.free += 1
         nrt = copy.deepcopy(self._nrt)
         nrt["zones"][0]["resources"][0]["available"] = str(self.free)
-        self._publisher.offer(nrt)
-        self._wake()
+        self._desired.set(nrt)
 
     @property
     def is_settled(self) -> bool:
-        return self._publisher.is_done and not any(watch.view.error for watch in self.watches.all)
-
-    def _wake(self) -> None:
-        self._worker.wake()
+        is_written = self._publisher.status.value.published is self._desired.value
+        return is_written and not any(informer.cache.error for informer in self._informers.all)
 
 
 def run(bed: ControlPlane, count: int, idle_seconds: int) -> None:
@@ -122,7 +115,7 @@ def run(bed: ControlPlane, count: int, idle_seconds: int) -> None:
     report("fleet", "idle", load_since(began))
 
     for note, uniform in (("", random.uniform), (", no jitter", lambda _low, high: high)):
-        with mock.patch("topo_updater.parsing.pacing.random", uniform=uniform):
+        with mock.patch("topo_updater.runtime.backoff.random", uniform=uniform):
             bed.stop("apiserver")
             for node in nodes:
                 node.change()

@@ -13,6 +13,7 @@ from hack.testbed.exporter import Exporter
 from hack.testbed.plugin import Plugin
 from hack.testbed.waiting import until
 from topo_updater.kubelet.pod_resources import PodResourcesClient
+from topo_updater.runtime import Clock
 
 FUSE = "example/fuse"
 CONFIG = {
@@ -30,18 +31,18 @@ def hami_gate(bed: Cluster) -> Plugin:
     return Plugin(bed.kubelet_dir, "nvidia.com/gpu", {f"card-{index}": None for index in range(80)})
 
 
-def late_plugins(bed: Cluster) -> None:
+def late_plugins(who: str, bed: Cluster) -> None:
     seen, times = Recorder(bed.api, NRTS), []
-    for name in (f"example.com/late-{index}" for index in range(10)):
+    for name in (f"example.com/late-{who}-{index}" for index in range(10)):
         time.sleep(2)
         began = time.monotonic()
         with Plugin(bed.kubelet_dir, name, {"a": [0], "b": [1], "c": [1], "d": [1]}):
             times.append(arrival(seen, began, lambda nrt, name=name: zone_amounts(nrt, name) == [1, 3]))
     seen.close()
-    report("ours", "late plugin to object", spread(times))
+    report(who, "late plugin to object", spread(times))
 
 
-def annotation_changes(bed: Cluster) -> None:
+def annotation_changes(who: str, bed: Cluster) -> None:
     times = []
     with state_file_writes(bed) as writes:
         for cards in (7, 8) * 5:
@@ -50,10 +51,10 @@ def annotation_changes(bed: Cluster) -> None:
             began = time.monotonic()
             annotate(bed, cards)
             times.append(until(lambda: writes[0][0]) - began)
-    report("ours", "HAMi's annotation to kubelet", spread(times))
+    report(who, "HAMi's annotation to kubelet", spread(times))
 
 
-def replacements(bed: Cluster, command: list[str], env: Mapping[str, str]) -> None:
+def replacements(who: str, bed: Cluster, command: list[str], env: Mapping[str, str]) -> None:
     old, new = (Exporter(bed.launcher, [*command, f"--port={port}"], env, port) for port in (8081, 8082))
     surges, restarts = [], []
     with old, new:
@@ -67,13 +68,13 @@ def replacements(bed: Cluster, command: list[str], env: Mapping[str, str]) -> No
             surges.append(_time_away(bed, old.terminate))
             restarts.append(_time_away(bed, lambda one=new: (one.terminate(), one.start())))
             old, new = new, old
-    report("ours", "plugin resource away, rolling update", spread(surges))
-    report("ours", "plugin resource away, plain restart", spread(restarts))
+    report(who, "plugin resource away, rolling update", spread(surges))
+    report(who, "plugin resource away, plain restart", spread(restarts))
 
 
 def _time_away(bed: Cluster, action: Callable[[], object]) -> float:
     """An upper bound: the longest time between two answers of kubelet that offer it."""
-    kubelet = PodResourcesClient([bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 24)
+    kubelet = PodResourcesClient([bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 24, Clock())
     instance, _ = kubelet.list_pods()
     until(lambda: FUSE in kubelet.allocatable(instance).devices)
     offered_at = [began := time.monotonic()]

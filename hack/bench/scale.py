@@ -9,12 +9,15 @@ from pathlib import Path
 from hack.bench.probes import report
 from hack.testbed.pods import GPU
 from hack.testbed.stand_in_kubelet import StandInKubelet
-from topo_updater.commands.run import COMMAND
-from topo_updater.config.flags import parse_command_line
-from topo_updater.daemon.doubt import UnsettledError
-from topo_updater.daemon.observer import Observer
+from topo_updater.cli.flags import parse_command_line
+from topo_updater.cli.run import COMMAND
+from topo_updater.cluster.client import Client
+from topo_updater.cluster.node_informers import NodeInformers
+from topo_updater.collect.collector import Collector
+from topo_updater.collect.guards import IncompleteReplyError
+from topo_updater.formats.nrt import build_nrt
+from topo_updater.runtime import Clock
 from topo_updater.topology.accounting import compute_usage
-from topo_updater.topology.nrt import build_nrt
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import KubeletConfig
 
@@ -27,14 +30,16 @@ def cycle_cost(pods: int, zones: int) -> None:
         kubelet.set_devices({GPU: {f"gpu-{index}": [index % zones] for index in range(pods)}})
         for index in range(pods):
             kubelet.admit(f"pod-{index}", [index + 1], {GPU: [f"gpu-{index}"]})
-        observer, rules = Observer(parse_command_line(COMMAND, kubelet.flags, {})[0], None), Rules()
+        settings, rules = parse_command_line(COMMAND, kubelet.flags, {})[0], Rules()
+        informers = NodeInformers(Client(None, Clock(), optional=True), "node")  # never started
+        collector = Collector(settings, informers, Clock())
 
         def cycle() -> float:
             began = time.thread_time()
-            observer.forget()
+            collector.clear_caches()
             try:
-                snapshot = observer.observe(KubeletConfig("single-numa-node"), rules.inference, ())
-            except UnsettledError:
+                snapshot = collector.collect(KubeletConfig("single-numa-node"), rules.inference, None)
+            except IncompleteReplyError:
                 return cycle()
             build_nrt(snapshot, compute_usage(snapshot, rules), rules)
             return time.thread_time() - began

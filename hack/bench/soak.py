@@ -20,7 +20,7 @@ from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.pods import pod
 from hack.testbed.waiting import until, until_equal
 from topo_updater.admission.admit import UndecidedError
-from topo_updater.topology.nrt import zone_resource_names
+from topo_updater.formats.nrt import zone_resource_names
 
 _ALLOWED_GROWTH = {"anonymous KiB": 1024, "threads": 3, "descriptors": 3}
 _SHARE = "nvidia.com/gpucores"
@@ -37,7 +37,7 @@ def _essence(nrt: Json) -> object:
 
 
 def check_quiet_point(bed: Cluster, daemon: Exporter, churn: Churn, env: dict[str, str]) -> None:
-    """The object equals a fresh process's view and foretells a verdict, and the mock serves a pod."""
+    """The object equals a fresh process's view and predicts a verdict, and the mock serves a pod."""
     until(daemon.is_ready)
 
     def fresh() -> object:
@@ -48,7 +48,7 @@ def check_quiet_point(bed: Cluster, daemon: Exporter, churn: Churn, env: dict[st
     with suppress(UndecidedError):
         fits, verdict = predict(bed.api.nrt(), probe), bed.verdict(probe)
         if fits != (verdict == "admitted" or verdict.startswith("OutOf")):
-            raise AssertionError(f"the object foretold {fits}, and kubelet said {verdict}")
+            raise AssertionError(f"the object predicted {fits}, and kubelet said {verdict}")
         bed.remove_pod(probe["metadata"]["name"])
     until_equal(
         lambda: [bed.api.allocatable(name) for name in (mock.FUSE, "nvidia.com/gpumem")], ["100", "652472"]

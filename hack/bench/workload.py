@@ -123,6 +123,6 @@ class Churn:
             plugin.stop()
         self._bed.restart_kubelet()
         self.start_plugins()
-        # kubelet takes a new pod only after it has judged all the old ones again.
+        # kubelet takes a new pod only after it has admitted all the old ones again.
         self._bed.verdict(pod("marker"))
         self._bed.remove_pod("marker")

@@ -39,7 +39,7 @@ def why_no_kubelet() -> str | None:
     if os.geteuid():
         return "a real kubelet needs root"
     if subprocess.run([*_UNSHARE, "true"], capture_output=True, check=False).returncode:
-        return "a real kubelet needs the right to create namespaces"
+        return "a real kubelet needs permission to create namespaces"
     return None
 
 
@@ -131,12 +131,12 @@ class Cluster(ControlPlane):
         """Binds the pod. Returns "admitted", or kubelet's reason for refusing it."""
         name = self.api.call("POST", PODS, pod)["metadata"]["name"]
 
-        def judged() -> Json | None:
+        def decided() -> Json | None:
             # A start time is no sign: a kubelet that has just started gives one to a refused pod first.
             seen: Json = self.api.get(f"{PODS}/{name}")["status"]
             return seen if seen["phase"] == "Failed" or seen.get("containerStatuses") else None
 
-        status = until(judged)
+        status = until(decided)
         return status["reason"] if status["phase"] == "Failed" and "reason" in status else "admitted"
 
     def run_pod(self, pod: Json, phase: str = "Running") -> None:

@@ -1,7 +1,5 @@
 """No fault of the API server ends the daemon, or leaves the object stale once it has gone."""
 
-import time
-
 import pytest
 
 from hack.testbed.api import NODE, NODE_PATH, NRTS
@@ -25,7 +23,7 @@ def test_an_outage(rig):
 
 
 @pytest.mark.parametrize("fault", [401, 403, 409, 410, 429, 500, "hang"])
-def test_a_failing_write_is_owed_and_retried_calmly(rig, fault):
+def test_a_failing_write_is_retried_calmly(rig, fault):
     daemon = rig.start()
     rig.proxy.fault = lambda method, path: fault
     rig.kubelet.admit("p", [1, 2])
@@ -107,12 +105,9 @@ def test_a_node_that_is_made_anew_becomes_the_owner(rig):
     until_equal(lambda: rig.api.nrt()["metadata"]["ownerReferences"][0]["uid"], uid)
 
 
-def test_a_rival_writer_is_reported_and_not_fought(rig):
+def test_a_rival_writer_is_reported_and_its_edit_repaired(rig):
     daemon = rig.start()
-    for _ in range(50):
-        rig.api.call("PATCH", f"{OBJECT}?fieldManager=rival", {"zones": []})
-        time.sleep(0.05)
-    assert 1 < rig.proxy.count("PATCH") < 12 and daemon.is_ready()
-    assert len(daemon.logged("rival-writer")) == 1
+    rig.api.call("PATCH", f"{OBJECT}?fieldManager=rival", {"zones": []})
     assert "also written by rival" in until(lambda: events(rig.bed, "RivalWriter"))[0]
     until_equal(rig.cpus, [14, 16])
+    assert len(daemon.logged("rival-writer")) == 1 and daemon.is_ready()

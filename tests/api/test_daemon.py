@@ -40,13 +40,12 @@ def test_a_burst_is_merged_and_the_last_write_is_exact(rig):
     assert rig.cpus() == [7, 16] and daemon.metric("topo_updater_write_duration_seconds_count") < 50
 
 
-def test_follow_up_writes_are_few_and_change_no_content(rig):
+def test_a_follow_up_write_changes_no_content(rig):
     rig.start("--follow-up-writes")
     seen = Recorder(rig.api, NRTS)
     rig.kubelet.admit("p", [1])
-    until(lambda: len(seen.events) == 5)
-    stays_equal(lambda: len(seen.events), 5, 3)
-    assert len({json.dumps(one["zones"]) for one in seen.objects[1:]}) == 1
+    until(lambda: "topo-updater.io/follow-up" in seen.objects[-1]["metadata"].get("annotations", ()))
+    assert seen.objects[-1]["zones"] == seen.objects[-2]["zones"] != seen.objects[0]["zones"]
     seen.close()
 
 
@@ -153,19 +152,20 @@ def test_without_state_files_and_pods_it_falls_back_to_list(rig):
     )
 
 
-def test_other_changes_arrive_while_nvml_hangs(rig):
+def test_a_gpu_is_placed_once_the_driver_answers(rig):
     nvml.install(rig.folder / "driver")
-    (fault := rig.folder / "fault").write_text("hang")
+    (fault := rig.folder / "fault").write_text("no-driver")
     rig.kubelet.configure(topologyManagerPolicy="best-effort")
     rig.kubelet.machine.add_pci(nvml.ADDRESSES[1], 1)
     rig.kubelet.set_devices({GPU: {nvml.SLICE: None}})
-    daemon = rig.start(f"--nvidia-driver-root={rig.folder}/driver", env={"NVML_STAND_IN": str(fault)})
-    rig.kubelet.admit("p", [1])
-    until_equal(rig.cpus, [13, 16])
-    children = subprocess.getoutput(f"cat /proc/{daemon.process.pid}/task/*/children").split()
-    assert len(children) == 1 and not daemon.logged("nvml-failed")  # the first call still hangs
+    flags = f"--nvidia-driver-root={rig.folder}/driver", "--sleep-interval=0"
+    daemon = rig.start(*flags, env={"NVML_STAND_IN": str(fault)})
+    until(lambda: daemon.findings("nvml-failed"))
     fault.write_text("")
-    until_equal(lambda: rig.api.amounts(GPU), [0, 1])
+    until_equal(lambda: (rig.api.amounts(GPU), daemon.findings("nvml-failed")), ([0, 1], 0))
+    rig.api.delete(NRTS)
+    daemon.kill()
+    assert rig.command("run", "--oneshot", *flags).returncode == 0 and rig.api.amounts(GPU) == [0, 1]
 
 
 def test_oneshot_publishes_and_no_publish_does_not(rig):

@@ -10,7 +10,7 @@ from hack.testbed.api import NODE, NODE_PATH, NRTS, PODS
 from hack.testbed.pods import GPU, pod
 from hack.testbed.waiting import until
 from tests.support.cluster import grant, rule, set_metadata, set_status
-from tests.support.scenes import DATA
+from tests.support.snapshots import DATA
 
 TAINT = {"key": "example.com/wait", "effect": "NoSchedule"}
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
@@ -55,7 +55,7 @@ def test_an_unreachable_api_server_and_a_wrong_node_name(rig):
     assert list(rig.faults()) == ["api-server"]
 
 
-def test_missing_rights(rig):
+def test_missing_permissions(rig):
     rig.use_token(grant(rig.bed, "poor", rule("", "nodes", "list watch")))
     assert all(
         text in rig.faults()["rights"] for text in ("may not watch pods", "may not create noderesourcetopo")

@@ -4,7 +4,7 @@ from hack.testbed.api import NODE, NODE_PATH, PODS
 from hack.testbed.pods import pod
 from hack.testbed.waiting import stays_equal, until, until_equal
 from tests.support.cluster import config_map, events, grant, rule, set_metadata, set_status, taint_keys
-from topo_updater.mock.record import RECORD_ANNOTATION
+from topo_updater.formats.record import RECORD_ANNOTATION
 
 SEATS, WAIT = "example.com/seats", "example.com/wait"
 REGISTER = "hami.io/node-nvidia-register"
@@ -112,7 +112,7 @@ def test_a_forbidden_reference_is_reported_and_retried(rig):
     expect(rig, "6")
 
 
-def test_a_right_to_write_status_that_comes_late_is_used(rig):
+def test_a_permission_to_write_status_that_comes_late_is_used(rig):
     rig.use_token(grant(rig.bed, "late", USUAL[0], rule("", "nodes pods", "list watch")))
     rig.configure({"mock": {"resources": [{"name": SEATS, "count": 500_001}]}})
     daemon = rig.start()
@@ -180,3 +180,13 @@ def test_the_taint_waits_for_the_object_and_spares_others_under_concurrent_edits
     rig.proxy.fault = edit_just_before_each_of_our_first_patches
     until(lambda: WAIT not in taint_keys(rig.bed))
     assert taint_keys(rig.bed) == ["other-2", "other-1", "other-0", "node.kubernetes.io/not-ready"]
+
+
+def test_with_no_publish_the_taint_does_not_wait_for_the_object(rig):
+    rig.api.call("PATCH", NODE_PATH, {"spec": {"taints": [{"key": WAIT, "effect": "NoSchedule"}]}})
+    rig.configure({"mock": {"startupTaint": {"key": WAIT, "alsoExpect": [{"name": "nvidia.com/gpu"}]}}})
+    rig.start("--no-publish")
+    stays_equal(lambda: taint_keys(rig.bed), [WAIT], 0.5)
+    set_status(rig.bed, {"nvidia.com/gpu": "8"})
+    until_equal(lambda: taint_keys(rig.bed), [])
+    assert not rig.api.nrt()

@@ -9,7 +9,7 @@ from hack.testbed.control_plane import MANIFESTS
 from hack.testbed.waiting import until
 from hack.toolchain import REPO
 from tests.support.cluster import install_foreign_crd, set_metadata, set_status
-from tests.support.scenes import DATA
+from tests.support.snapshots import DATA
 from topo_updater.findings import Kind
 
 OVERLAYS = "/apis/karpenter.sh/v1alpha1/nodeoverlays"

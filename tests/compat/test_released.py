@@ -14,10 +14,10 @@ from hack.generate_manifests import CHART, render
 from hack.testbed.exporter import TOPO_UPDATER
 from tests.compat.observe import COMMANDS, SNAPSHOTS, observe_daemon
 from tests.support.models import key_paths
+from topo_updater.cli.flags import parse_command_line
 from topo_updater.config.file import Config
-from topo_updater.config.flags import parse_command_line
 from topo_updater.findings import Kind
-from topo_updater.mock.record import format_record, parse_record
+from topo_updater.formats.record import format_record, parse_record
 
 RELEASE = Path(__file__).with_name("0.1.0")
 PROSE = {"message", "fix", "cause", "note", "notes", "skippedBecause"}
@@ -84,7 +84,7 @@ def test_command_lines(line):
     variables = list(takewhile(lambda word: "=" in word, words))
     environ = {"NODE_NAME": "node"} | dict(variable.split("=") for variable in variables)
     name, *arguments = words[len(variables) :]
-    command = import_module(f"topo_updater.commands.{name}").COMMAND
+    command = import_module(f"topo_updater.cli.{name}").COMMAND
     settings, options = parse_command_line(command, arguments, environ)
     found = {key.replace("_", "-"): value for key, value in (asdict(settings) | vars(options)).items()}
     expected = recorded("flags.json")["defaults"] | recorded("flags.json")["lines"][line]

@@ -7,7 +7,7 @@ from hack.testbed.pods import limits, pod
 from hack.testbed.waiting import until_equal
 
 
-def test_the_object_foretells_kubelets_verdict(node):
+def test_the_object_predicts_kubelets_verdict(node):
     node.start()
     outcomes = agreement.run(node.bed, steps=20, seed=1)
     assert outcomes["admitted"] + outcomes["refused"] == 20 and outcomes["admitted"] and outcomes["refused"]
@@ -25,6 +25,10 @@ def test_on_kubelet_1_31_a_finished_pod_holds_nothing(root):
         bed.install_crd()
         bed.install_rbac()
         with Exporter(bed.launcher, [TOPO_UPDATER, "run"], bed.as_in_a_pod()):
-            bed.run_pod(pod("job", limits(4), script="sleep 3"))
+            job = pod("job", limits(4), script="until [ -e /flags/done ]; do sleep 0.1; done")
+            job["spec"]["volumes"] = [{"name": "flags", "hostPath": {"path": str(bed.folder)}}]
+            job["spec"]["containers"][0]["volumeMounts"] = [{"name": "flags", "mountPath": "/flags"}]
+            bed.run_pod(job)
             until_equal(lambda: bed.api.amounts("cpu"), [10, 16])
+            (bed.folder / "done").touch()
             until_equal(lambda: (bed.phase("job"), bed.api.amounts("cpu")), ("Succeeded", [14, 16]), 30)

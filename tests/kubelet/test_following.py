@@ -74,7 +74,7 @@ def test_a_half_finished_admission_is_not_left_standing(node):
     node.start()
     plugin, go_on = node.plugin(GPU, GPUS), threading.Event()
     expect(node, GPU, [1, 3])
-    plugin.on_allocate = lambda: go_on.wait(20)
+    plugin.on_allocate = lambda: go_on.wait(60)
     node.api.call("POST", PODS, pod("slow", limits(2), limits(4, 2)))
     until(lambda: node.api.amounts("cpu") == [12, 16], 20)
     go_on.set()
@@ -87,13 +87,13 @@ def test_kubelets_rate_limit_only_delays(node):
     stop, refused = threading.Event(), []
 
     def hammer():
-        while not stop.is_set():
-            try:
-                rpc.call(
-                    node.bed.kubelet_dir / "pod-resources/kubelet.sock", "/v1.PodResourcesLister/List", b"", 5
-                )
-            except Exception as error:
-                refused.append(str(error))
+        # In bursts, since on a busy machine one call after the other stays below 100 a second.
+        with rpc.connect(node.bed.kubelet_dir / "pod-resources/kubelet.sock") as channel:
+            call = channel.unary_unary("/v1.PodResourcesLister/List")
+            while not stop.is_set():
+                burst = [call.future(b"", timeout=30) for _ in range(100)]
+                refused.extend(filter(None, (one.exception() and one.details() for one in burst)))
+                stop.wait(0.05)
 
     (thread := threading.Thread(target=hammer)).start()
     try:

@@ -20,7 +20,7 @@ from hack.testbed.pods import GPU, limits, pod
 from hack.testbed.waiting import until, until_equal
 from hack.toolchain import helm
 from tests.support.cluster import config_map, grant, rule
-from tests.support.scenes import DATA
+from tests.support.snapshots import DATA
 from topo_updater import __version__
 
 IMAGE = f"topo-updater:{__version__}"
@@ -213,7 +213,8 @@ def test_in_the_place_of_nfds_updater(bed, role):
         bed.run_pod(pod("trainer", limits(4, 2)))
         until_equal(lambda: bed.api.amounts(GPU), [1, 1], 30)
         bed.api.delete(NRTS)
-        until_equal(lambda: bed.api.amounts(GPU), [1, 1], 90)
+        bed.remove_pod("trainer")
+        until_equal(lambda: bed.api.amounts(GPU), [1, 3], 30)
     (log,) = (bed.folder / "var/log/pods").glob(f"{NAMESPACE}_{daemon_pod['metadata']['name']}_*/*/*.log")
     assert log.read_text().count("may not watch noderesourcetopologies") == 1
 

@@ -8,6 +8,7 @@ from hack.testbed.waiting import stays_equal, until, until_equal
 from tests.support.cluster import grant, rule, set_metadata
 from topo_updater.kubelet.plugin_sockets import other_live_socket
 from topo_updater.kubelet.pod_resources import PodResourcesClient
+from topo_updater.runtime import Clock
 
 KUBELET = {"nodeStatusUpdateFrequency": "1s"}
 REGISTER = "hami.io/node-nvidia-register"
@@ -19,7 +20,7 @@ def expect(node, name, amount):
 
 
 def offered(node, name):
-    kubelet = PodResourcesClient([node.bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 26)
+    kubelet = PodResourcesClient([node.bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 26, Clock())
     return {
         one
         for group in kubelet.allocatable(kubelet.list_pods()[0]).devices.get(name, ())
@@ -91,7 +92,9 @@ def test_resources_come_and_go_with_the_config_and_no_held_id_is_dropped(node):
     assert is_unharmed(node, "holder")
     node.bed.remove_pod("holder")
     until_equal(lambda: node.capacity("a/slots"), "0", 30)
-    until(lambda: not other_live_socket(node.bed.kubelet_dir / "device-plugins", "a/slots", None), 30)
+    until(
+        lambda: not other_live_socket(node.bed.kubelet_dir / "device-plugins", "a/slots", None, Clock()), 30
+    )
 
 
 def test_zoned_devices_are_aligned_and_published(node):
@@ -121,7 +124,7 @@ def test_it_registers_again_after_a_lost_socket_and_a_broken_stream(node):
     node.mock({"name": "a/back", "count": 2})
     node.start()
     expect(node, "a/back", "2")
-    socket = other_live_socket(node.bed.kubelet_dir / "device-plugins", "a/back", None)
+    socket = other_live_socket(node.bed.kubelet_dir / "device-plugins", "a/back", None, Clock())
     socket.unlink()
     until(socket.exists, 30)
     node.plugin("a/back", {"passer-by": None}).stop()
@@ -150,7 +153,7 @@ def test_a_live_plugin_is_left_alone_and_its_pods_survive_the_take_over(node):
     stays_equal(lambda: node.api.allocatable("a/mem"), "13001", 2)
 
 
-def test_without_the_right_to_write_status_the_plugin_serves_what_fits(node):
+def test_without_the_permission_to_write_status_the_plugin_serves_what_fits(node):
     token = grant(node.bed, "read-only", rule("", "nodes pods nodes/configz", "get list watch"))
     node.mock({"name": "a/fits", "count": 10_001}, {"name": "a/huge", "count": 652_472})
     daemon = node.start("--no-publish", token=token)

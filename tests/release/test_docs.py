@@ -10,13 +10,14 @@ import yaml
 from hack.generate_manifests import CHART, render
 from hack.toolchain import REPO
 from tests.support.models import key_paths
-from tests.support.scenes import DATA
-from topo_updater.cli import COMMANDS
-from topo_updater.commands.doctor import CHECKS
+from tests.support.snapshots import DATA
+from topo_updater.cli.flags import parse_command_line
+from topo_updater.cli.main import COMMANDS
 from topo_updater.config.file import Config
-from topo_updater.config.flags import NODE_FLAGS, parse_command_line
+from topo_updater.config.settings import NODE_FLAGS
+from topo_updater.doctor.checks import CHECKS
 from topo_updater.findings import Kind
-from topo_updater.mock.record import parse_record
+from topo_updater.formats.record import parse_record
 from topo_updater.parsing.documents import parse_documents
 
 PAGES = {
@@ -58,7 +59,7 @@ def test_every_config_key_is_documented():
 
 def test_example_configs_values_and_records_are_valid(tmp_path):
     for block in blocks("yaml config"):
-        assert Config.read(*parse_documents(block)) != Config()
+        assert Config.read(*parse_documents(block.encode())) != Config()
     for block in blocks("yaml values"):
         (tmp_path / "values.yaml").write_text(block)
         assert "kind: DaemonSet" in render(f"--values={tmp_path}/values.yaml")
@@ -67,8 +68,8 @@ def test_example_configs_values_and_records_are_valid(tmp_path):
 
 
 def test_example_commands_parse():
-    commands = {name: import_module(f"topo_updater.commands.{name}").COMMAND for name in COMMANDS}
-    text = "\n".join([*blocks("sh"), *(command.examples for command in commands.values())])
+    commands = {name: import_module(f"topo_updater.cli.{name}").COMMAND for name in COMMANDS}
+    text = "\n".join([*blocks("sh"), *(line for command in commands.values() for line in command.examples)])
     lines = re.findall(rf"topo-updater ({'|'.join(COMMANDS)})\b([^|<>#\n]*)", text)
     assert len(lines) > 15
     for name, arguments in lines:

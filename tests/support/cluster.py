@@ -25,7 +25,7 @@ def rule(group, resources, verbs):
 
 
 def grant(bed, account, *rules):
-    """Makes the account, or replaces its rights. Returns a token."""
+    """Makes the account, or replaces its permissions. Returns a token."""
     rbac = "rbac.authorization.k8s.io"
     named = {"apiVersion": f"{rbac}/v1", "metadata": {"name": account}}
     subject = {"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}

@@ -1,1 +1,1 @@
-"""Pure: a model of how kubelet admits a pod, for foretelling its verdict."""
+"""A pure model of how kubelet admits a pod, which predicts its decision."""

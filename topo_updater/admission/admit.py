@@ -1,4 +1,7 @@
-"""kubelet's verdict on a pod. Every choice that kubelet is free to make is followed, and none is guessed."""
+"""A model of kubelet's Topology Manager and its hint providers.
+
+Where kubelet is free to choose, every choice is followed, and none is guessed.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -34,11 +37,13 @@ _MODELLED_OPTIONS = {
 
 
 class UndecidedError(Exception):
-    """Says why the verdict cannot be foretold."""
+    """Says why kubelet's decision cannot be predicted."""
 
 
 @dataclass(frozen=True)
 class Rejection:
+    """Why kubelet refuses a pod, and at which container."""
+
     reason: str
     container: str
     """Empty for the pod as a whole."""
@@ -49,6 +54,8 @@ class Rejection:
 
 @dataclass(frozen=True)
 class AdmitResult:
+    """kubelet's decision on a pod: a rejection, or else the zones of its containers."""
+
     rejection: Rejection | None = None
     zones: dict[str, set[Zones]] = field(default_factory=dict)
     """Per container, the sets of zones that it may be aligned to. The empty set stands for no alignment."""
@@ -56,13 +63,15 @@ class AdmitResult:
 
 @dataclass(frozen=True)
 class _Branch:
+    """One of the states that kubelet may be in after it has allocated for the earlier containers."""
+
     state: AllocationState
     pod_hint: TopologyHint | None = None
     zones: tuple[Zones, ...] = ()
 
 
 def admit(requests: PodRequests, machines: Iterable[MachineState]) -> AdmitResult:
-    """Raises UndecidedError."""
+    """Predicts whether kubelet admits the pod. Raises UndecidedError unless all possibilities agree."""
     outcomes = [outcome for machine in _bounded(machines, 100) for outcome in _outcomes(requests, machine)]
     branches = [outcome for outcome in outcomes if isinstance(outcome, _Branch)]
     rejections = [outcome for outcome in outcomes if isinstance(outcome, Rejection)]
@@ -115,7 +124,7 @@ def _outcomes(requests: PodRequests, machine: MachineState) -> Iterator[_Branch 
 
 
 def _managed(amounts: Amounts, requests: PodRequests, machine: MachineState) -> dict[str, int]:
-    """With CPUs as whole ones, which only a Guaranteed pod gets, as it alone gets pinned memory."""
+    """What kubelet's managers allocate. Only a Guaranteed pod gets whole CPUs and pinned memory."""
     managed = {
         name: amount
         for name, amount in amounts.items()

@@ -1,4 +1,4 @@
-"""The supply while one pod is being served, container by container."""
+"""What is free while kubelet admits one pod, container by container."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,16 +12,20 @@ _Key = tuple[str, Zones, bool]
 
 
 def within(counts: Mapping[Zones, int], mask: Zones) -> int:
+    """The sum of the counts that sit on at least one zone of the mask."""
     return sum(count for zones, count in counts.items() if any(zone in mask for zone in zones))
 
 
 @dataclass(frozen=True)
 class AllocationState:
+    """The units that are left for a pod's next container. Allocating gives a new state."""
+
     counts: frozenset[tuple[_Key, int]]
     memory_groups: frozenset[tuple[int, Zones]]
 
     @classmethod
     def of(cls, machine: MachineState) -> "AllocationState":
+        """The state before the pod's first container."""
         free = (
             ((name, zones, False), count)
             for name, pool in machine.pools.items()
@@ -32,16 +36,19 @@ class AllocationState:
         )
 
     def free(self, resource: str) -> dict[Zones, int]:
+        """The units that no container has, by their zones."""
         return {zones: n for (name, zones, again), n in self.counts if name == resource and not again}
 
     def reusable(self, resource: str) -> dict[Zones, int]:
+        """The units that only an init container of this pod had, by their zones."""
         return {zones: n for (name, zones, again), n in self.counts if name == resource and again}
 
     def usable(self, resource: str) -> Counter[Zones]:
+        """The free and the reusable units together."""
         return Counter(self.free(resource)) + Counter(self.reusable(resource))
 
     def allocate(self, resource: str, wanted: int, mask: Zones, *, init: bool) -> Iterator["AllocationState"]:
-        """CPUs or devices. Which ones kubelet picks among equals cannot be known, so each way is given."""
+        """Takes CPUs or devices. It gives one state for each way in which kubelet may pick them."""
 
         def rank(key: _Key) -> tuple[bool, bool, bool]:
             _, zones, again = key
@@ -59,6 +66,7 @@ class AllocationState:
             wanted -= in_tier
 
     def allocate_memory(self, wanted: Amounts, mask: Zones, *, init: bool) -> "AllocationState":
+        """Takes memory and hugepages from the zones of the mask, the lowest zone first."""
         counts = Counter(dict(self.counts))
         for resource, size in wanted.items():
             left = max(0, size - counts[resource, mask, True])

@@ -1,4 +1,4 @@
-"""The sets of zones that could serve a request, and the Topology Manager's choice among them."""
+"""Topology hints: the sets of zones that could serve a request, and kubelet's choice among them."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -14,13 +14,15 @@ MAX_ZONES_COMBINED = 8
 
 
 class TopologyHint(NamedTuple):
+    """A set of zones that could serve a request, as in kubelet's Topology Manager."""
+
     zones: Zones
     preferred: bool
     """As narrow as the request could be on an empty machine."""
 
 
 def best_hint(machine: MachineState, state: AllocationState, wanted: Amounts) -> TopologyHint:
-    """The strict policies admit only a preferred one."""
+    """The hint that kubelet merges from those of all resources. Strict policies need a preferred one."""
     policy = machine.config.policy
     if policy == "none":
         return TopologyHint((), False)
@@ -44,7 +46,7 @@ def best_hint(machine: MachineState, state: AllocationState, wanted: Amounts) ->
 
 
 def memory_hints(machine: MachineState, state: AllocationState, wanted: Amounts) -> list[TopologyHint]:
-    """Memory and hugepages come from the same zones."""
+    """The Memory Manager's hints. Memory and hugepages come from the same zones."""
     large_enough = [
         mask
         for mask in _masks(machine.zones)
@@ -62,10 +64,12 @@ def memory_hints(machine: MachineState, state: AllocationState, wanted: Amounts)
 
 
 def splits_a_group(state: AllocationState, mask: Zones) -> bool:
+    """Whether the mask has a zone whose memory is in use together with another set of zones."""
     return any(zone in mask and group != mask for zone, group in state.memory_groups)
 
 
 def hint_order(zones: Zones) -> tuple[int, int]:
+    """The key by which kubelet ranks hints: fewer zones first, and then lower ones."""
     return len(zones), sum(1 << zone for zone in zones)
 
 
@@ -83,7 +87,7 @@ def _unit_hints(
 
 
 def _merge_unpreferred(all_zones: Zones, offers: list[list[TopologyHint]]) -> Zones:
-    """An overlap of one hint per resource, as near as can be to the width that the neediest one has."""
+    """An overlap of one hint per resource, as wide as the resource that needs most zones."""
     overlaps = {frozenset(all_zones)}
     for hints in filter(None, offers):
         overlaps = {overlap.intersection(hint.zones) for overlap in overlaps for hint in hints}
@@ -96,6 +100,6 @@ def _merge_unpreferred(all_zones: Zones, offers: list[list[TopologyHint]]) -> Zo
 
 
 def _masks(zones: Zones) -> Iterator[Zones]:
-    """The narrowest first."""
+    """Every set of zones, the narrowest first."""
     for width in range(1, len(zones) + 1 if len(zones) <= MAX_ZONES_COMBINED else 2):
         yield from combinations(zones, width)

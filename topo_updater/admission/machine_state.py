@@ -1,4 +1,4 @@
-"""What kubelet's CPU, device and memory managers have to give."""
+"""What kubelet's CPU, device and memory managers have to allocate."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -27,6 +27,8 @@ class Pool:
 
 @dataclass(frozen=True)
 class MachineState:
+    """The zones and the free resources of a node, as kubelet's managers see them."""
+
     config: KubeletConfig
     zones: Zones
     pools: Mapping[str, Pool]
@@ -36,7 +38,10 @@ class MachineState:
 
 
 def possible_machine_states(snapshot: Snapshot, usage: NodeUsage, wanted: set[str]) -> Iterator[MachineState]:
-    """Several where kubelet knows devices whose zone it does not tell. `ledger` must exclude nothing."""
+    """The states that the Snapshot allows. There are several if an unhealthy device's zone is unknown.
+
+    `usage` must exclude nothing.
+    """
     assert snapshot.config and snapshot.allocatable
     offered, held = snapshot.allocatable, pod_allocations(snapshot, Rules())
     managed = {block.resource for block in offered.memory} | ({"cpu"} if offered.cpus else set())

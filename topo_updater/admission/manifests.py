@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 
-from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import ForeignModel, Model
 from topo_updater.parsing.quantity import parse_quantity
 from topo_updater.parsing.text import near_miss, printable, quoted, suggestion
@@ -26,10 +26,8 @@ def _amounts(quantities: Mapping[str, str | None]) -> dict[str, str]:
             raise BadInputError(
                 f"unknown resource {quoted(name)}; {close if '?' in close else 'write domain/name'}"
             )
-        try:
+        with prefixed(printable(name, 80)):
             amount = parse_quantity(text)
-        except BadInputError as error:
-            raise BadInputError(f"{printable(name, 80)}: {error}") from None
         if not 0 <= amount < 2**63 or ("/" in name and amount.denominator != 1):
             kind = "a whole number" if "/" in name else "an amount"
             raise BadInputError(f"{printable(name, 80)}: {quoted(text)} must be {kind} from 0 to 2^63")
@@ -40,12 +38,16 @@ _Amounts = Annotated[Mapping[str, str | None], AfterValidator(_amounts)]
 
 
 class _Resources(Model):
+    """A container's or a pod's `resources`."""
+
     requests: _Amounts = Field(default_factory=dict)
     limits: _Amounts = Field(default_factory=dict)
     claims: tuple[Any, ...] = ()
 
 
 class _Container(ForeignModel):
+    """The fields of a container that admission depends on."""
+
     catches_typos: ClassVar = True
     misplaced: ClassVar = {"limits": "resources", "requests": "resources"}
     name: str = ""
@@ -54,6 +56,8 @@ class _Container(ForeignModel):
 
 
 class _PodSpec(ForeignModel):
+    """The fields of a PodSpec that admission depends on."""
+
     catches_typos: ClassVar = True
     containers: tuple[_Container, ...] = Field(min_length=1, max_length=MAX_CONTAINERS)
     init_containers: tuple[_Container, ...] = Field(default=(), max_length=MAX_CONTAINERS)
@@ -63,6 +67,8 @@ class _PodSpec(ForeignModel):
 
 @dataclass(frozen=True)
 class PodManifest:
+    """One pod of a manifest file."""
+
     kind: str
     namespace: str
     name: str
@@ -72,7 +78,7 @@ class PodManifest:
 
 
 def pod_manifests(documents: Sequence[Any]) -> list[PodManifest]:
-    """Objects that hold no pod, such as Services, are passed over."""
+    """The pods in the documents. Objects that hold no pod, such as Services, are passed over."""
     found = [manifest for document in documents for manifest in _in_object(document)]
     if not found:
         raise BadInputError("holds no Pod and no workload with a pod template; is it the right file?")
@@ -94,23 +100,15 @@ def _in_object(document: Any, kind: str = "") -> Iterator[PodManifest]:
     name = str(metadata.get("name") or metadata.get("generateName") or "unnamed")
     specs = [("spec", fields.get("spec"))] if kind == "Pod" else list(_pod_specs(fields))
     for path, spec in specs:
-        try:
-            checked = _PodSpec.read(spec or {}).model_dump(by_alias=True)
-        except BadInputError as error:
-            raise BadInputError(
-                f"{printable(kind, 40)} {quoted(name)}, {printable(path, 200)}: {error}"
-            ) from None
+        with prefixed(f"{printable(kind, 40)} {quoted(name)}, {printable(path, 200)}"):
+            checked = _PodSpec.read(spec or {}).model_dump()
         containers = (*checked["initContainers"], *checked["containers"])
         _check_containers(containers, name)
         claims = any((one["resources"] or {}).get("claims") for one in containers)
         label = name if len(specs) == 1 else f"{name} {path}"
+        namespace = str(metadata.get("namespace") or "default")
         yield PodManifest(
-            kind or "Pod",
-            str(metadata.get("namespace") or "default"),
-            label,
-            pod_requests(checked),
-            claims,
-            _without_limit(containers),
+            kind or "Pod", namespace, label, pod_requests(checked), claims, _without_limit(containers)
         )
 
 
@@ -129,12 +127,12 @@ def _pod_specs(holder: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _is_containers(item: tuple[object, object]) -> bool:
-    """Misspelt too, so that it gets an error and is not passed over."""
+    """It also matches a misspelt key, so that the key gets an error and is not passed over."""
     return isinstance(item[1], list) and bool(near_miss(str(item[0]), ["containers"]))
 
 
 def _without_limit(containers: Sequence[dict[str, Any]]) -> tuple[str, ...]:
-    """Extended resources and hugepages cannot be overcommitted."""
+    """The extended resources and hugepages whose limit is not their request. They cannot be overcommitted."""
     given = [container["resources"] for container in containers if container["resources"]]
     unequal = {
         name

@@ -6,8 +6,7 @@ The client's typed APIs cost 22 MiB, and its hidden retries would multiply every
 import json
 import os
 import socket
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,8 @@ from kubernetes import client, config
 from topo_updater import __version__
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import printable, whole_number
+from topo_updater.runtime import Clock, timings
 
-DEADLINE = 5.0
-MERGE_PATCH = "application/merge-patch+json"
 _KEEP_ALIVE = [  # notices a dead peer within a minute
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
@@ -30,13 +28,12 @@ _KEEP_ALIVE = [  # notices a dead peer within a minute
 ]
 
 Json = dict[str, Any]
-
-
-class NoCredentialsError(BadInputError):
-    """Nothing says where the API server is."""
+Query = Mapping[str, str] | None
 
 
 class ApiError(Exception):
+    """A call that failed, with its HTTP status."""
+
     def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         """`status` is 0 where no answer came."""
         super().__init__(printable(f"{status} {message}" if status else message, 400))
@@ -47,14 +44,15 @@ class ApiError(Exception):
 class Stream:
     """A response that is still arriving."""
 
-    def __init__(self, response: Any) -> None:
-        self._response = response
+    def __init__(self, response: Any, is_late: Callable[[], bool]) -> None:
+        self._response, self._is_late = response, is_late
 
-    def chunks(self, ends_at: float) -> Iterator[bytes]:
+    def chunks(self) -> Iterator[bytes]:
+        """The body as it arrives. Raises ApiError."""
         try:
             with _translated():
                 while chunk := self._response.read1(1 << 16):
-                    if time.monotonic() > ends_at:
+                    if self._is_late():
                         raise TimeoutError("the answer took too long")
                     yield chunk
             self._response.release_conn()
@@ -62,9 +60,10 @@ class Stream:
             self._response.close()
             self._response.release_conn()
 
-    def objects(self, ends_at: float) -> Iterator[Json]:
+    def objects(self) -> Iterator[Json]:
+        """The lines of a watch, decoded."""
         pending = b""
-        for chunk in self.chunks(ends_at):
+        for chunk in self.chunks():
             *lines, pending = (pending + chunk).split(b"\n")
             yield from map(_decode, filter(None, lines))
 
@@ -75,23 +74,27 @@ class Stream:
 
 
 class Client:
-    def __init__(self, kubeconfig: Path | None) -> None:
-        self._kubeconfig = kubeconfig
-        self._api = self._connect()
+    """The connection to the API server. Any thread may use it."""
 
-    def call(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str] | None = None,
-        body: object = None,
-        content_type: str = "application/json",
-    ) -> Json:
-        ends_at = time.monotonic() + DEADLINE
-        return _decode(b"".join(self.open(method, path, query, body, content_type).chunks(ends_at)))
+    def __init__(self, kubeconfig: Path | None, clock: Clock, *, optional: bool = False) -> None:
+        """Raises BadInputError for wrong credentials, and unless it is `optional` for none at all."""
+        self._files, self.clock = str(kubeconfig or os.environ.get("KUBECONFIG") or ""), clock
+        self._in_pod = not self._files and bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+        if not (self._files or self._in_pod) and os.path.isfile(home := Path("~/.kube/config").expanduser()):  # noqa: PTH113
+            self._files = str(home)
+        self.is_configured = bool(self._files or self._in_pod)
+        if not (self.is_configured or optional):
+            raise BadInputError(
+                "no API server is configured; give --kubeconfig, set KUBECONFIG or run in a pod"
+            )
+        self._api = self._connect() if self.is_configured else None
 
-    def list_all(self, path: str, query: Mapping[str, str] | None = None) -> Iterator[Json]:
-        """In small pages, so that a large cluster does not cost much memory."""
+    def call(self, method: str, path: str, query: Query = None, body: object = None) -> Json:
+        """One request, with its decoded answer. A PATCH is a merge patch. Raises ApiError."""
+        return _decode(b"".join(self.open(method, path, query, body).chunks()))
+
+    def list_all(self, path: str, query: Query = None) -> Iterator[Json]:
+        """The items of a collection, in small pages, so that a large cluster does not cost much memory."""
         following = ""
         while True:
             page = self.call("GET", path, {**(query or {}), "limit": "100", "continue": following})
@@ -103,21 +106,23 @@ class Client:
         self,
         method: str,
         path: str,
-        query: Mapping[str, str] | None = None,
+        query: Query = None,
         body: object = None,
-        content_type: str = "application/json",
-        read_timeout: float = DEADLINE,
+        timeout: float = timings.API_TIMEOUT,
     ) -> Stream:
-        api = self._api
+        """Sends a request whose answer may take `timeout` to end. Raises ApiError."""
+        api: Any = self._api
+        deadline = self.clock.now() + timeout
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json", "Content-Type": content_type}
         with _translated():
             method, url, headers, _, _ = api.param_serialize(
                 method, path, None, list((query or {}).items()), headers, auth_settings=["BearerToken"]
             )
             response = api.call_api(
-                method, url, headers, body, _request_timeout=(DEADLINE, read_timeout)
+                method, url, headers, body, _request_timeout=(timings.API_TIMEOUT, timeout)
             ).response
-        stream = Stream(response)
+        stream = Stream(response, lambda: self.clock.now() > deadline)
         if response.status < 300:
             return stream
         if response.status == 401:  # the client would go on sending a rotated-out token for a minute
@@ -125,28 +130,21 @@ class Client:
                 self._api = self._connect()
         message = response.reason
         with suppress(ApiError):
-            message = _decode(b"".join(stream.chunks(time.monotonic() + DEADLINE))).get("message", message)
+            message = _decode(b"".join(stream.chunks())).get("message", message)
         retry_after = whole_number(response.headers.get("Retry-After", ""))
         raise ApiError(response.status, str(message), retry_after or 0)
 
     def _connect(self) -> Any:
         settings = client.Configuration()
-        home = Path("~/.kube/config").expanduser()
-        files = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "")
-        in_pod = not files and bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
-        if not (files or in_pod or os.path.isfile(home)):  # noqa: PTH113 - Path.is_file raises on EACCES
-            raise NoCredentialsError(
-                "no API server is configured; give --kubeconfig, set KUBECONFIG or run in a pod"
-            )
         try:
-            if in_pod:
+            if self._in_pod:
                 config.load_incluster_config(settings)
             else:
-                config.load_kube_config(
-                    files or str(home), client_configuration=settings, persist_config=False
-                )
+                config.load_kube_config(self._files, client_configuration=settings, persist_config=False)
         except Exception as error:  # the loader passes on whatever a malformed file provokes
-            source = "the pod's service account" if in_pod else f"the kubeconfig {printable(files or home)}"
+            source = (
+                "the pod's service account" if self._in_pod else f"the kubeconfig {printable(self._files)}"
+            )
             cause = printable(str(error).partition("\n")[0], 200)  # further lines may quote a secret
             raise BadInputError(f"cannot use {source}: {cause}; correct it, or give --kubeconfig") from None
         settings.retries = False
@@ -155,6 +153,13 @@ class Client:
         api = client.ApiClient(settings)
         api.user_agent = f"topo-updater/{__version__}"
         return api
+
+
+def resource_version(found: Json) -> str:
+    """The resourceVersion of an object or a list, or an empty string."""
+    with suppress(LookupError, TypeError):
+        return str(found["metadata"]["resourceVersion"])
+    return ""
 
 
 @contextmanager

@@ -1,33 +1,40 @@
-"""Our few writes about the Node. Each names the version that it was decided on, so none undoes another's."""
+"""Our writes to the Node, and our Events about it."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 
-from topo_updater.cluster.client import MERGE_PATCH, Client, Json
+from topo_updater.cluster.client import ApiError, Json
+from topo_updater.cluster.node_informers import Expectations, NodeInformers
 from topo_updater.cluster.objects import FIELD_MANAGER, ApiNode
 from topo_updater.findings import Finding
+from topo_updater.runtime import RetryError, timings
 
 
 class NodeWriter:
-    def __init__(self, client: Client, node_name: str) -> None:
-        self._client = client
-        self._name = node_name
+    """Each patch names the version of the Node that it was decided on, so it never undoes another's edit.
+
+    A conflict raises RetryError, and any other failure ApiError.
+    """
+
+    def __init__(self, informers: NodeInformers) -> None:
+        self._client, self._name = informers.client, informers.node_name
+        self._newer_node = Expectations(informers, informers.node)
 
     def set_resources(
         self, node: ApiNode, amounts: Mapping[str, int | None], annotations: Mapping[str, str | None]
     ) -> None:
-        """None deletes a key. Amounts and annotations land together or not at all."""
+        """Sets capacity and allocatable together with the annotations. None deletes a key."""
         quantities = {name: None if amount is None else str(amount) for name, amount in amounts.items()}
         status = {"capacity": quantities, "allocatable": quantities}
-        metadata = {"resourceVersion": node.version, "annotations": dict(annotations)}
-        self._patch("/status", {"metadata": metadata, "status": status})
+        self._patch(node, "/status", {"annotations": dict(annotations)}, {"status": status})
 
     def remove_taint(self, node: ApiNode, key: str) -> None:
+        """Removes the taints with this key, and leaves the others."""
         others = [taint for taint in node.taints if taint.get("key") != key]
-        self._patch("", {"metadata": {"resourceVersion": node.version}, "spec": {"taints": others or None}})
+        self._patch(node, "", {}, {"spec": {"taints": others or None}})
 
     def post_event(self, finding: Finding) -> None:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        """Creates a Warning Event on the Node, whose reason is the finding's kind."""
+        now = self._client.clock.timestamp()
         event = {
             "metadata": {"generateName": f"{self._name[:50].rstrip('.-')}-"},
             # kubelet too gives the name as the UID, and `kubectl describe node` looks for that.
@@ -42,6 +49,13 @@ class NodeWriter:
         }
         self._client.call("POST", "/api/v1/namespaces/default/events", body=event)
 
-    def _patch(self, subresource: str, body: Json) -> None:
+    def _patch(self, node: ApiNode, subresource: str, metadata: Json, rest: Json) -> None:
         path = f"/api/v1/nodes/{self._name}{subresource}"
-        self._client.call("PATCH", path, {"fieldManager": FIELD_MANAGER}, body, MERGE_PATCH)
+        body = {"metadata": {"resourceVersion": node.version, **metadata}, **rest}
+        try:
+            self._client.call("PATCH", path, {"fieldManager": FIELD_MANAGER}, body)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            self._newer_node.check([node.version])
+            raise RetryError(timings.NODE_CONFLICT_BACKOFF) from None

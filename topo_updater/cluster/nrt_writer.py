@@ -1,25 +1,23 @@
 """One write of the NodeResourceTopology, with whichever verbs the role allows."""
 
-from topo_updater.cluster.client import MERGE_PATCH, ApiError, Client, Json
+from topo_updater.cluster.client import ApiError, Client, Json, resource_version
 from topo_updater.cluster.objects import FIELD_MANAGER
-from topo_updater.cluster.problems import NRT_PLURAL
-from topo_updater.topology.nrt import API_VERSION, Nrt, content_of
+from topo_updater.formats.nrt import NRT_PATH, Nrt, content_of
 
-NRT_PATH = f"/apis/{API_VERSION}/{NRT_PLURAL}"
 FOLLOW_UP_ANNOTATION = "topo-updater.io/follow-up"
 _OTHERS_FINGERPRINT = "topology.node.k8s.io/fingerprint"
 _QUERY = {"fieldManager": FIELD_MANAGER}
 
 
 class NrtWriter:
-    """A merge patch, not an apply: it also replaces the owner that an earlier exporter left."""
+    """Writes with a merge patch and not an apply, since that also replaces an earlier exporter's owner."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._may_patch = True
 
     def write(self, nrt: Nrt, node_uid: str | None, follow_up: str | None = None) -> str:
-        """Returns the new resourceVersion."""
+        """Changes or creates the object, and returns its new resourceVersion. Raises ApiError."""
         name = nrt["metadata"]["name"]
         owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node_uid}
         metadata: Json = {"ownerReferences": [owner]} if node_uid else {}
@@ -31,14 +29,14 @@ class NrtWriter:
             written = self._client.call(
                 "POST", NRT_PATH, _QUERY, {**nrt, "metadata": {"name": name, **metadata}}
             )
-        return str(written.get("metadata", {}).get("resourceVersion", ""))
+        return resource_version(written)
 
     def _change(self, path: str, content: Json, metadata: Json, follow_up: str | None) -> Json:
         annotations = {FOLLOW_UP_ANNOTATION: follow_up, _OTHERS_FINGERPRINT: None}
 
         def patch() -> Json:
             body = {**content, "metadata": {**metadata, "annotations": annotations}}
-            return self._client.call("PATCH", path, _QUERY, body, MERGE_PATCH)
+            return self._client.call("PATCH", path, _QUERY, body)
 
         def replace() -> Json:
             current = self._client.call("GET", path)

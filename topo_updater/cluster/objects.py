@@ -1,4 +1,4 @@
-"""The little that we keep of Pods, the Node and the published object."""
+"""The few fields of Pods, the Node and the NodeResourceTopology that the informers keep."""
 
 import math
 import sys
@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from topo_updater.cluster.client import Json
+from topo_updater.formats.nrt import content_of
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.quantity import parse_quantity
-from topo_updater.topology.nrt import content_of
 from topo_updater.topology.requests import pod_requests
 
 FIELD_MANAGER = "topo-updater"
@@ -19,6 +19,8 @@ _EXPORTERS = (FIELD_MANAGER, "nfd-topology-updater", "resource-topology-exporter
 
 @dataclass(frozen=True, slots=True)
 class ApiPod:
+    """A pod as the API server has it."""
+
     uid: str
     """As kubelet knows it: for a static pod, not its mirror's."""
     static: bool
@@ -32,6 +34,7 @@ class ApiPod:
 
     @classmethod
     def of(cls, pod: Json) -> "ApiPod":
+        """Reads a Pod object."""
         status = pod.get("status") or {}
         static_uid = (pod["metadata"].get("annotations") or {}).get("kubernetes.io/config.mirror")
         return cls(
@@ -61,6 +64,8 @@ def _requests(pod: Json) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class ApiNode:
+    """A Node as the API server has it."""
+
     uid: str
     capacity: Mapping[str, int]
     allocatable: Mapping[str, int]
@@ -76,10 +81,12 @@ class ApiNode:
     version: str = field(compare=False)
 
     def has_taint(self, key: str) -> bool:
+        """Whether it has a taint with this key."""
         return any(taint.get("key") == key for taint in self.taints)
 
     @classmethod
     def of(cls, node: Json) -> "ApiNode":
+        """Reads a Node object."""
         status, metadata = node.get("status") or {}, node["metadata"]
         claims = (one["name"] for one in metadata.get("ownerReferences") or () if one["kind"] == "NodeClaim")
         conditions = {one["type"]: one["status"] for one in status.get("conditions") or ()}
@@ -102,6 +109,8 @@ class ApiNode:
 
 @dataclass(frozen=True)
 class ApiNrt:
+    """A NodeResourceTopology as the API server has it."""
+
     content: Mapping[str, Any]
     owner_uids: tuple[str, ...]
     other_writers: tuple[str, ...]
@@ -109,6 +118,7 @@ class ApiNrt:
 
     @classmethod
     def of(cls, nrt: Json) -> "ApiNrt":
+        """Reads a NodeResourceTopology object."""
         metadata, content = nrt["metadata"], content_of(nrt)
         entries = metadata.get("managedFields") or ()
         # An earlier exporter keeps its entry for each field whose value we never had to change.
@@ -125,6 +135,7 @@ class ApiNrt:
 
 
 def amounts(quantities: Mapping[str, object] | None) -> dict[str, int]:
+    """A ResourceList as whole numbers, rounded up."""
     parsed = {}
     for name, quantity in (quantities or {}).items():
         with suppress(BadInputError):  # an exponent beyond any real amount

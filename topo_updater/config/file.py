@@ -1,6 +1,8 @@
 """The config file: a superset of NFD's, in which every key is optional."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +12,23 @@ from topo_updater.config.settings import Settings
 from topo_updater.karpenter.overlay import MAX_ENTRIES, OverlayEntry
 from topo_updater.mock.config import Mock
 from topo_updater.parsing.documents import read_documents
-from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import Model
-from topo_updater.parsing.text import printable, quoted
+from topo_updater.parsing.text import quoted
 from topo_updater.topology.rules import Inference, PodPattern, Rules
-from topo_updater.topology.snapshot import Policy, Scope
+from topo_updater.topology.snapshot import KubeletConfig, Policy, Scope
 
 
 class KubeletOverride(Model):
+    """The `kubelet:` section, which replaces what kubelet's own configuration says."""
+
     topology_manager_policy: Policy | None = None
     topology_manager_scope: Scope | None = None
 
 
 class Config(Model):
+    """The whole file."""
+
     exclude_list: Mapping[str, tuple[str, ...] | None] = Field(default_factory=dict)
     pod_exclude: tuple[PodPattern, ...] = ()
     kubelet: KubeletOverride = Field(default_factory=KubeletOverride)
@@ -32,19 +38,12 @@ class Config(Model):
 
 
 def read_config(path: Path | None) -> Config | None:
-    """None if there is no such file."""
+    """Reads the file, or returns None if there is none. Raises BadInputError."""
     if path is None:
         return None
-    try:
+    with prefixed(path, "point --config at a readable file"), suppress(FileNotFoundError):
         return Config.read(_joined(read_documents(path)))
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise BadInputError(
-            f"{printable(path)}: {error.strerror}; point --config at a readable file"
-        ) from None
-    except BadInputError as error:
-        raise BadInputError(f"{printable(path)}: {error}") from None
+    return None
 
 
 def _joined(documents: list[Any]) -> dict[str, Any]:
@@ -59,6 +58,7 @@ def _joined(documents: list[Any]) -> dict[str, Any]:
 
 
 def rules_of(settings: Settings, config: Config) -> Rules:
+    """The part of the flags and the config that shapes this node's object."""
     excluded = (name for node in ("*", settings.node_name) for name in config.exclude_list.get(node) or ())
     return Rules(
         excluded_resources=frozenset(excluded),
@@ -68,3 +68,16 @@ def rules_of(settings: Settings, config: Config) -> Rules:
         list_unmanaged=settings.list_unmanaged,
         fingerprint=settings.pods_fingerprint_method if settings.pods_fingerprint else None,
     )
+
+
+def with_overrides(read: KubeletConfig | None, settings: Settings, config: Config) -> KubeletConfig | None:
+    """kubelet's configuration with our overrides. A policy and a scope together are enough alone."""
+    policy = settings.topology_manager_policy or config.kubelet.topology_manager_policy
+    scope = settings.topology_manager_scope or config.kubelet.topology_manager_scope
+    known = read or (KubeletConfig() if policy and scope else None)
+    return known and replace(known, policy=policy or known.policy, scope=scope or known.scope)
+
+
+def uses_mock(settings: Settings, config: Config) -> bool:
+    """Whether any mock resource or a startup taint is configured."""
+    return config.mock != Mock() or bool(settings.device_config_file)

@@ -1,12 +1,12 @@
-"""The node's flags. Each field is one flag, and one environment variable."""
+"""The node's flags, which every command accepts."""
 
 import os
 import re
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.gostyle import parse_bool, parse_duration
@@ -20,6 +20,8 @@ _DNS_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 def one_of(*choices: str) -> Callable[[str], str]:
+    """A flag parser that takes one of these words."""
+
     def parse(text: str) -> str:
         if text not in choices:
             raise BadInputError(f"{quoted(text)} is not known; {suggestion(text, choices)}")
@@ -85,79 +87,120 @@ def _host_path(plain: str) -> str:
     return mounted if os.path.exists(mounted) else plain  # noqa: PTH110 - Path.exists raises on EACCES
 
 
-def _flag(
-    parse: Callable[[str], object], default: str | Callable[[], str] | None, text: str, env: str = ""
-) -> Any:
-    return field(metadata={"parse": parse, "default": default, "help": text, "env": env})
+class Flag(NamedTuple):
+    """One flag. `parse` reads its text, and raises BadInputError."""
+
+    name: str
+    parse: Callable[[str], object]
+    default: str | Callable[[], str] | None
+    help: str
+    group: str = "flags"
+    env: str = ""
+    short: str = ""
+
+    @property
+    def is_switch(self) -> bool:
+        """Whether it needs no value."""
+        return self.parse is parse_bool
+
+    @property
+    def key(self) -> str:
+        """Its name as an attribute."""
+        return self.name.replace("-", "_")
+
+    @property
+    def option_strings(self) -> list[str]:
+        """Its spellings for argparse."""
+        return [*(f"-{name}" for name in (self.short, self.name) if len(name) == 1), f"--{self.name}"]
+
+
+def _group(title: str) -> Callable[..., Any]:
+    return lambda parse, default, text, env="": field(metadata={"flag": (parse, default, text, title, env)})
+
+
+CLUSTER, DAEMON, OBJECT = "the node and its cluster", "the daemon", "what the object holds"
+KUBELET, HARDWARE, MOCK = "kubelet", "the host's hardware", "mock resources"
+_cluster, _daemon, _object, _kubelet, _hardware, _mock = map(
+    _group, (CLUSTER, DAEMON, OBJECT, KUBELET, HARDWARE, MOCK)
+)
+_NFD_CONFIG = "/etc/kubernetes/node-feature-discovery/nfd-topology-updater.conf"
 
 
 @dataclass(frozen=True)
 class Settings:
-    node_name: str = _flag(
+    """The node's flags. Each field is one flag and one environment variable, and --help keeps this order."""
+
+    node_name: str = _cluster(
         _node_name, lambda: socket.gethostname().lower(), "this Node's name; else the host name", "NODE_NAME"
     )
-    node_address: str = _flag(str, "", "where kubelet listens; else the Node's InternalIP", "NODE_ADDRESS")
-    config: Path | None = _flag(
-        _optional_path,
-        "/etc/kubernetes/node-feature-discovery/nfd-topology-updater.conf",
-        "the config file, which may be missing",
+    config: Path | None = _cluster(_optional_path, _NFD_CONFIG, "the config file, which may be missing")
+    kubeconfig: Path | None = _cluster(
+        _optional_path, "", "else KUBECONFIG, the service account, ~/.kube/config"
     )
-    kubeconfig: Path | None = _flag(
-        _optional_path, "", "else KUBECONFIG, the pod's service account, then ~/.kube/config"
-    )
-    sleep_interval: float = _flag(parse_duration, "60s", "time between full scans; 0 stops the timer")
-    oneshot: bool = _flag(parse_bool, "false", "publish once and exit")
-    no_publish: bool = _flag(parse_bool, "false", "leave the NodeResourceTopology alone")
-    port: int = _flag(_number(0, 65535), "8080", "port of /healthz, /readyz and /metrics; 0 for none")
-    bind_address: str = _flag(str, "", "address of that port; else all interfaces")
-    watch_namespace: str = _flag(_namespace, "*", "count only this namespace's pods")
-    pods_fingerprint: bool = _flag(parse_bool, "true", "publish the pod fingerprint")
-    pods_fingerprint_method: FingerprintMethod = _flag(
+
+    sleep_interval: float = _daemon(parse_duration, "60s", "time between full scans; 0 stops the timer")
+    oneshot: bool = _daemon(parse_bool, "false", "publish once and exit")
+    no_publish: bool = _daemon(parse_bool, "false", "leave the NodeResourceTopology alone")
+    follow_up_writes: bool = _daemon(parse_bool, "true", "under single-numa-node, write again after a change")
+    port: int = _daemon(_number(0, 65535), "8080", "port of /healthz, /readyz and /metrics; 0 for none")
+    bind_address: str = _daemon(str, "", "address of that port; else all interfaces")
+    log_format: str = _daemon(one_of("auto", "json", "console"), "auto", "json, or console as on a terminal")
+    v: int = _daemon(_number(0, 1000), "0", "2 or more logs every scan")
+
+    watch_namespace: str = _object(_namespace, "*", "count only this namespace's pods")
+    pods_fingerprint: bool = _object(parse_bool, "true", "publish the pod fingerprint")
+    pods_fingerprint_method: FingerprintMethod = _object(
         one_of(*get_args(FingerprintMethod)), "all", "all or with-exclusive-resources"
     )
-    list_unmanaged: bool = _flag(
-        parse_bool, "true", "under single-numa-node, list unmanaged cpu and memory in each zone"
+    list_unmanaged: bool = _object(
+        parse_bool, "true", "under single-numa-node, list unmanaged cpu and memory"
     )
-    follow_up_writes: bool = _flag(
-        parse_bool, "true", "under single-numa-node, touch the object again shortly after a change"
-    )
-    topology_manager_policy: Policy | None = _flag(
-        one_of(*get_args(Policy)), None, "publish this in place of kubelet's", "TOPOLOGY_MANAGER_POLICY"
-    )
-    topology_manager_scope: Scope | None = _flag(
-        one_of(*get_args(Scope)), None, "publish this in place of kubelet's", "TOPOLOGY_MANAGER_SCOPE"
-    )
-    kubelet_state_dir: Path | None = _flag(
+
+    kubelet_state_dir: Path | None = _kubelet(
         _optional_path, lambda: _host_path("/var/lib/kubelet"), "kubelet's root; else [/host-]var/lib/kubelet"
     )
-    podresources_socket: Path | None = _flag(_socket, "", "else pod-resources/kubelet.sock in kubelet's root")
-    device_plugins_dir: Path | None = _flag(_optional_path, "", "else device-plugins in kubelet's root")
-    device_config_file: Path | None = _flag(
-        _optional_path, "", "HAMi's device config, in place of its ConfigMap; switches mock.hami on"
+    podresources_socket: Path | None = _kubelet(
+        _socket, "", "else pod-resources/kubelet.sock in kubelet's root"
     )
-    max_reply_size: int = _flag(_reply_size, "64Mi", "the largest PodResources reply to accept")
-    kubelet_config_uri: str = _flag(
-        _config_uri, "", "https:// or file://; else kubelet's /configz, then config.yaml in its root"
+    device_plugins_dir: Path | None = _kubelet(_optional_path, "", "else device-plugins in kubelet's root")
+    max_reply_size: int = _kubelet(_reply_size, "64Mi", "the largest PodResources reply to accept")
+    node_address: str = _kubelet(str, "", "where kubelet listens; else the Node's InternalIP", "NODE_ADDRESS")
+    kubelet_config_uri: str = _kubelet(
+        _config_uri, "", "https:// or file://; else /configz, then config.yaml"
     )
-    kubelet_ca_file: Path | None = _flag(_optional_path, "", "verify /configz against this CA")
-    api_auth_token_file: Path = _flag(
+    kubelet_ca_file: Path | None = _kubelet(_optional_path, "", "verify /configz against this CA")
+    api_auth_token_file: Path = _kubelet(
         _path, "/var/run/secrets/kubernetes.io/serviceaccount/token", "the token for /configz"
     )
-    sysfs_root: Path = _flag(_path, lambda: _host_path("/sys"), "the host's sysfs; else [/host-]sys")
-    procfs_root: Path = _flag(_path, lambda: _host_path("/proc"), "the host's procfs; else [/host-]proc")
-    dev_root: Path = _flag(_path, lambda: _host_path("/dev"), "the host's /dev; else [/host-]dev")
-    nvidia_driver_root: Path | None = _flag(_optional_path, "", "a driver installation to load NVML from")
-    log_format: str = _flag(one_of("auto", "json", "console"), "auto", "json, or console as on a terminal")
-    v: int = _flag(_number(0, 1000), "0", "2 or more logs every scan")
+    topology_manager_policy: Policy | None = _kubelet(
+        one_of(*get_args(Policy)), None, "use this in place of kubelet's", "TOPOLOGY_MANAGER_POLICY"
+    )
+    topology_manager_scope: Scope | None = _kubelet(
+        one_of(*get_args(Scope)), None, "use this in place of kubelet's", "TOPOLOGY_MANAGER_SCOPE"
+    )
+
+    sysfs_root: Path = _hardware(_path, lambda: _host_path("/sys"), "the host's sysfs; else [/host-]sys")
+    procfs_root: Path = _hardware(_path, lambda: _host_path("/proc"), "the host's procfs; else [/host-]proc")
+    nvidia_driver_root: Path | None = _hardware(_optional_path, "", "a driver installation to load NVML from")
+
+    dev_root: Path = _mock(_path, lambda: _host_path("/dev"), "the host's /dev; else [/host-]dev")
+    device_config_file: Path | None = _mock(
+        _optional_path, "", "HAMi's device config, in place of its ConfigMap; switches mock.hami on"
+    )
 
     @property
     def plugins_dir(self) -> Path:
+        """kubelet's device-plugins directory."""
         root = self.kubelet_state_dir or Path(_host_path("/var/lib/kubelet"))
         return self.device_plugins_dir or root / "device-plugins"
 
     @property
     def pod_resources_sockets(self) -> list[Path]:
+        """The PodResources sockets to try, in order."""
         root = self.kubelet_state_dir
         sockets = [self.podresources_socket, root and root / _SOCKET_IN_STATE_DIR]
         usual = Path(_host_path("/var/lib/kubelet"), _SOCKET_IN_STATE_DIR)
         return list(dict.fromkeys(filter(None, sockets))) or [usual]
+
+
+NODE_FLAGS = tuple(Flag(one.name.replace("_", "-"), *one.metadata["flag"]) for one in fields(Settings))

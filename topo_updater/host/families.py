@@ -8,15 +8,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from topo_updater.host.nvidia import NvidiaInventory
+from topo_updater.host.nvidia import GpuInventory
 from topo_updater.host.pci import PCI_ADDRESS, PciTree
 from topo_updater.topology.snapshot import Location
 
 
 @dataclass
 class Sources:
+    """What the resolvers read. It also collects the names of the GPUs that they were asked for."""
+
     pci: PciTree
-    nvidia: NvidiaInventory
+    nvidia: GpuInventory
     gpu_names: set[str] = field(default_factory=set)
 
 
@@ -24,6 +26,7 @@ Resolver = Callable[[Sources, str], Location]
 
 
 def nvidia_gpu(sources: Sources, name: str) -> Location:
+    """Locates a GPU or a MIG slice by its PCI address, or else by NVML's affinity."""
     sources.gpu_names.add(name)
     gpu = sources.nvidia.find(name)
     if gpu is None:
@@ -37,15 +40,17 @@ def nvidia_gpu(sources: Sources, name: str) -> Location:
 
 
 def pci_function(sources: Sources, address: str) -> Location:
+    """Locates a device whose ID is a PCI address."""
     return sources.pci.of_address(address)
 
 
 def under(folder: str) -> Resolver:
+    """A resolver for devices that sysfs lists by name in a folder."""
     return lambda sources, name: sources.pci.of_device(f"{folder}/{name}")
 
 
 def amd_partition(sources: Sources, name: str) -> Location:
-    """A partition is a platform device. Only the KFD topology ties its render node to a PCI function."""
+    """Locates a partition of an AMD GPU. Only the KFD topology ties it to a PCI function."""
     sysfs, kfd = sources.pci.sysfs, "class/kfd/kfd/topology/nodes"
     render_nodes = sysfs.names(f"devices/platform/{name}/drm")
     for node in sysfs.names(kfd):
@@ -58,6 +63,7 @@ def amd_partition(sources: Sources, name: str) -> Location:
 
 
 def iommu_group(sources: Sources, number: str) -> Location:
+    """Locates a VFIO device by its IOMMU group."""
     folder = f"kernel/iommu_groups/{number}/devices"
     members = [sources.pci.of_device(f"{folder}/{name}") for name in sources.pci.sysfs.names(folder)]
     if not members:

@@ -10,6 +10,7 @@ from inotify_simple import INotify, flags
 
 from topo_updater.findings import Finding, FindingError, Kind
 from topo_updater.parsing.text import printable
+from topo_updater.runtime import Value
 
 _NAMES = flags.CREATE | flags.DELETE | flags.MOVED_TO | flags.MOVED_FROM | flags.MOVE_SELF
 _KUBELET_TEMPORARY = re.compile(r"\.[0-9]+")
@@ -19,6 +20,8 @@ Callback = Callable[[], None]
 
 
 class FileEvents:
+    """Calls a callback when one of its directories changes. Raises FindingError without inotify."""
+
     def __init__(self) -> None:
         try:
             self._inotify = INotify(nonblocking=True)
@@ -30,9 +33,10 @@ class FileEvents:
         self._wanted: dict[Callback, tuple[Path, ...]] = {}
         self._masks: dict[Callback, int] = {}
         self._watches: dict[int, set[tuple[str | None, Callback]]] = {}
-        self.findings: tuple[Finding, ...] = ()
+        self.findings: Value[list[Finding]] = Value([])
 
     def fileno(self) -> int:
+        """The descriptor that becomes readable when there are events."""
         return int(self._inotify.fileno())
 
     def watch(self, directories: Iterable[Path], callback: Callback, *, writes: bool = True) -> None:
@@ -45,6 +49,7 @@ class FileEvents:
             self.renew()
 
     def dispatch(self) -> None:
+        """Reads the pending events, and calls each callback at most once."""
         due: set[Callback] = set()
         directories_changed = False
         with self._lock:
@@ -79,7 +84,8 @@ class FileEvents:
             for descriptor in self._watches.keys() - watches.keys():
                 with suppress(OSError):
                     self._inotify.rm_watch(descriptor)
-            self._watches, self.findings = watches, tuple(findings)
+            self._watches = watches
+            self.findings.set(findings)
 
     def _add(self, directory: Path, mask: int) -> tuple[int, str | None]:
         path, awaited = directory, None

@@ -13,7 +13,7 @@ from topo_updater.host.families import (
     iommu_group,
     under,
 )
-from topo_updater.host.nvidia import NvidiaInventory
+from topo_updater.host.nvidia import GpuInventory
 from topo_updater.host.pci import PciTree
 from topo_updater.host.tree import Tree
 from topo_updater.topology.idset import id_set
@@ -34,32 +34,27 @@ _UNKNOWN = _unplaced("the ID names no hardware that sysfs or NVML knows")
 
 
 class Locator:
-    """Answers are kept until the devices, the machine, the rules or the GPU inventory change."""
+    """Finds the zones of devices. It keeps its answer until one of its inputs changes."""
 
-    def __init__(self, sysfs: Tree, nvidia: NvidiaInventory, *, every_device: bool) -> None:
+    def __init__(self, sysfs: Tree, *, every_device: bool) -> None:
         """Without `every_device`, those that kubelet placed are left alone, so NVML stays closed for them."""
-        self._sysfs = sysfs
-        self._nvidia = nvidia
-        self._every_device = every_device
+        self._sysfs, self._every_device = sysfs, every_device
         self._inputs: object = None
         self._located: Devices = {}
-        self._gpu_names: frozenset[str] = frozenset()
+        self.gpu_names: frozenset[str] = frozenset()
+        """The NVIDIA GPUs that the located IDs name."""
 
-    @property
-    def names_gpus(self) -> bool:
-        return bool(self._gpu_names)
-
-    @property
-    def unknown_gpus(self) -> set[str]:
-        return {name for name in self._gpu_names if not self._nvidia.find(name)}
-
-    def forget(self) -> None:
+    def clear(self) -> None:
+        """Makes the next call read sysfs again."""
         self._inputs = None
 
-    def locate(self, devices: Devices, machine: tuple[NumaNode, ...], inference: Inference) -> Devices:
-        inputs = (devices, machine, inference, self._nvidia.version)
+    def locate(
+        self, devices: Devices, machine: tuple[NumaNode, ...], inference: Inference, gpus: GpuInventory
+    ) -> Devices:
+        """The same devices, grouped by card, and each group with its location."""
+        inputs = (devices, machine, inference, gpus)
         if inputs != self._inputs:
-            sources = Sources(PciTree(self._sysfs, machine), self._nvidia)
+            sources = Sources(PciTree(self._sysfs, machine), gpus)
             zones = {node.id for node in machine}
             located = {}
             for resource, groups in devices.items():
@@ -71,7 +66,7 @@ class Locator:
                     else:
                         parts.append(group)
                 located[resource] = tuple(parts)
-            self._inputs, self._located, self._gpu_names = inputs, located, frozenset(sources.gpu_names)
+            self._inputs, self._located, self.gpu_names = inputs, located, frozenset(sources.gpu_names)
         return self._located
 
 

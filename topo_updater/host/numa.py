@@ -16,11 +16,14 @@ _T = TypeVar("_T")
 
 
 def read_machine(sysfs: Tree, procfs: Tree) -> tuple[tuple[NumaNode, ...], list[Finding]]:
+    """The NUMA nodes, and a finding for each bad file. Raises FindingError if sysfs is empty."""
     reader = _Reader(sysfs, procfs)
     return reader.nodes(), reader.findings
 
 
 class _Reader:
+    """One reading of sysfs, which gathers its findings."""
+
     def __init__(self, sysfs: Tree, procfs: Tree) -> None:
         self._sysfs = sysfs
         self._procfs = procfs

@@ -1,4 +1,4 @@
-"""The inventory of NVIDIA GPUs: cached, and asked for again while some ID is not in it."""
+"""The inventory of NVIDIA GPUs, and the prober that fills it from a child process."""
 
 import json
 import os
@@ -6,147 +6,126 @@ import re
 import select
 import subprocess
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from topo_updater.findings import Finding, Kind
 from topo_updater.host.pci import PCI_ADDRESS, sysfs_address
-from topo_updater.parsing.pacing import Backoff
 from topo_updater.parsing.text import printable
+from topo_updater.runtime import Clock, RetryError, Value, timings
 
-DEADLINE = 8.0
 _PROBE = Path(__file__).with_name("nvidia_probe.py")
+_FIX = "Known GPUs keep their place, and /proc/driver/nvidia serves for all but MIG slices"
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """Where the driver says that a GPU sits."""
+
     address: str
     source: Literal["NVML", "procfs"]
     near_zones: tuple[int, ...] = ()
 
 
-class NvidiaInventory:
-    """Names are `GPU-<uuid>`, `MIG-<uuid>` and `nvidia<minor>`. A GPU that is lost keeps its last entry."""
+@dataclass(frozen=True)
+class GpuInventory:
+    """The known GPUs by `gpu-<uuid>`, `mig-<uuid>` and `nvidia<minor>`. A lost one keeps its last entry."""
 
-    def __init__(
-        self,
-        procfs: Path,
-        driver_root: Path | None,
-        on_change: Callable[[], None],
-        deadline: float = DEADLINE,
-    ) -> None:
-        self._command = [sys.executable, "-P", str(_PROBE), str(procfs), str(driver_root or "")]
-        self._on_change = on_change
-        self._deadline = deadline
-        self._gpus: dict[str, Gpu] = {}
-        self._backoff = Backoff(1, 60)
-        self._due_at = 0.0
-        self._asked_for: Set[str] = frozenset()
-        self._thread: threading.Thread | None = None
-        self._child: subprocess.Popen[bytes] | None = None
-        self.is_asking = self.has_answered = False
-        self.version = 0
-        """Rises whenever an answer may have changed."""
-        self.findings: tuple[Finding, ...] = ()
-        self.why_unknown = "the NVIDIA driver has not answered yet"
+    gpus: Mapping[str, Gpu] = field(default_factory=dict)
+    has_answered: bool = False
+    why_unknown: str = "the NVIDIA driver has not answered yet"
+    findings: tuple[Finding, ...] = ()
 
     def find(self, name: str) -> Gpu | None:
-        return self._gpus.get(name.lower())
+        """The GPU of a name, in any case."""
+        return self.gpus.get(name.lower())
 
-    def want(self, unknown: Set[str]) -> float | None:
-        """Ask for these names, without waiting. Call again on a change, or after the seconds returned."""
-        if not unknown or self.is_asking:
-            return None
-        if unknown - self._asked_for:
-            self._backoff.reset()
-            self._due_at = 0
-        if (wait := self._due_at - time.monotonic()) > 0:
-            return wait
-        self._asked_for = frozenset(unknown)
-        self.is_asking = True
-        self._thread = threading.Thread(target=self._probe, name="nvidia", daemon=True)
-        self._thread.start()
-        return None
+    def unknown(self, names: Set[str]) -> set[str]:
+        """Those of the names that it lacks."""
+        return {name for name in names if not self.find(name)}
 
-    def wait(self) -> None:
-        if self._thread:
-            self._thread.join()
 
-    def close(self) -> None:
-        if self._child:
-            self._child.kill()
+class GpuProber:
+    """The reconciler that publishes `inventory`. It asks the driver only while one of `names` is unknown."""
 
-    def _probe(self) -> None:
-        errors, library_missing = [], False
+    def __init__(self, procfs: Path, driver_root: Path | None, clock: Clock) -> None:
+        self._command = [sys.executable, "-P", str(_PROBE), str(procfs), str(driver_root or "")]
+        self._clock = clock
+        self._asked_for: Set[str] = frozenset()
+        self._child: subprocess.Popen[bytes] | None = None
+        self.names: Value[Set[str]] = Value(frozenset())
+        """The GPUs that device IDs name. The collector sets it."""
+        self.inventory = Value(GpuInventory())
+
+    def reconcile(self) -> None:
+        """Probes, and retries for as long as a name stays unknown."""
+        if unknown := self.inventory.value.unknown(self.names.value):
+            has_new_name, self._asked_for = bool(unknown - self._asked_for), unknown
+            self.probe()
+            if self.inventory.value.unknown(unknown):
+                raise RetryError(timings.NVML_BACKOFF, reset=has_new_name)
+
+    def probe(self) -> None:
+        """Asks procfs and NVML once. What procfs knows is published at once, since NVML may hang."""
+        gpus, errors, why = dict(self.inventory.value.gpus), [], ""
         try:
             for line in self._ask_child():
                 if line.get("library_missing"):
-                    library_missing = True
+                    why = "NVML's library is out of reach, and /proc/driver/nvidia does not list it"
                 elif "error" in line:
                     errors.append(line["error"])
                 elif "finished" in line:
-                    self._changed()
-                else:
-                    self._learn(line)
+                    self.inventory.set(replace(self.inventory.value, gpus=dict(gpus)))
+                elif re.fullmatch(PCI_ADDRESS, line.get("address", "")):
+                    _add_gpu(gpus, line)
         except OSError as error:
             errors.append(str(error))
-        fix = "Known GPUs keep their place, and /proc/driver/nvidia serves for all but MIG slices"
-        self.findings = tuple(
-            Finding(Kind.NVML_FAILED, printable(error, 80), f"NVML failed: {printable(error, 200)}", fix)
-            for error in errors
+        why = why or ("NVML failed" if errors else "neither NVML nor /proc/driver/nvidia lists it")
+        findings = (
+            Finding(Kind.NVML_FAILED, printable(e, 80), f"NVML failed: {printable(e, 200)}", _FIX)
+            for e in errors
         )
-        if library_missing:
-            self.why_unknown = "NVML's library is out of reach, and /proc/driver/nvidia does not list it"
-        else:
-            self.why_unknown = "NVML failed" if errors else "neither NVML nor /proc/driver/nvidia lists it"
-        self._due_at = time.monotonic() + self._backoff.next_delay()
-        self.is_asking, self.has_answered = False, True
-        self._changed()
+        self.inventory.set(GpuInventory(gpus, True, why, tuple(findings)))
 
-    def _changed(self) -> None:
-        self.version += 1
-        self._on_change()
+    def close(self) -> None:
+        """Kills a child that is still running."""
+        if self._child:
+            self._child.kill()
 
     def _ask_child(self) -> Iterator[dict[str, Any]]:
         if self._child and self._child.poll() is None:  # stuck in the kernel, where SIGKILL does not reach
             raise OSError("an earlier call into the driver still hangs")
-        ends_at = time.monotonic() + self._deadline
+        deadline, pending = self._clock.now() + timings.NVML_TIMEOUT, b""
         self._child = child = subprocess.Popen(
             self._command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
         assert child.stdout
         try:
-            pending = b""
-            while select.select([child.stdout], [], [], max(0, ends_at - time.monotonic()))[0]:
-                chunk = os.read(child.stdout.fileno(), 1 << 16)
-                if not chunk:
+            while select.select([child.stdout], [], [], max(0, deadline - self._clock.now()))[0]:
+                if not (chunk := os.read(child.stdout.fileno(), 1 << 16)):
                     break
                 *lines, pending = (pending + chunk).split(b"\n")
                 for line in lines:
                     with suppress(ValueError):  # the library may print too
                         yield dict(json.loads(line[line.index(b"{") :]))
-            if status := child.wait(max(0, ends_at - time.monotonic())):
+            if status := child.wait(max(0, deadline - self._clock.now())):
                 raise OSError(f"the process that asks it ended with status {status}")
         except subprocess.TimeoutExpired:
             child.kill()
             with suppress(subprocess.TimeoutExpired):
-                child.wait(1)
-            raise OSError(f"no answer within {self._deadline:g} s") from None
+                child.wait(timings.NVML_KILL_WAIT)
+            raise OSError(f"no answer within {timings.NVML_TIMEOUT} s") from None
         finally:
             child.stdout.close()
 
-    def _learn(self, line: dict[str, Any]) -> None:
-        if not re.fullmatch(PCI_ADDRESS, line.get("address", "")):
-            return
-        gpu = Gpu(line["address"], line["source"], tuple(line.get("near", ())))
-        minor = [] if line["minor"] is None else [f"nvidia{line['minor']}"]
-        for name in (line["uuid"], *minor, *line.get("slices", ())):
-            known = self.find(name)
-            same_card = known and sysfs_address(known.address) == sysfs_address(gpu.address)
-            if gpu.source == "NVML" or not same_card:
-                self._gpus[name.lower()] = gpu
+
+def _add_gpu(gpus: dict[str, Gpu], line: dict[str, Any]) -> None:
+    gpu = Gpu(line["address"], line["source"], tuple(line.get("near", ())))
+    minor = [] if line["minor"] is None else [f"nvidia{line['minor']}"]
+    for name in map(str.lower, (line["uuid"], *minor, *line.get("slices", ()))):
+        same_card = name in gpus and sysfs_address(gpus[name].address) == sysfs_address(gpu.address)
+        if gpu.source == "NVML" or not same_card:
+            gpus[name] = gpu

@@ -81,7 +81,9 @@ def _read_gpu(nvml: Any, gpu: Any) -> None:
 
 
 def main(procfs: str, driver_root: str) -> None:
-    reader = threading.Thread(target=_read_procfs, args=(Path(procfs),))  # either source may hang alone
+    """Reads both sources side by side."""
+    # This is a process of its own, in which either source may hang alone.
+    reader = threading.Thread(target=_read_procfs, args=(Path(procfs),))  # noqa: TID251
     reader.start()
     _read_nvml(driver_root)
     reader.join()

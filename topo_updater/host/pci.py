@@ -11,17 +11,20 @@ PCI_ADDRESS = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
 
 
 def sysfs_address(address: str) -> str:
-    """NVML writes 00000000:3B:00.0 for what sysfs calls 0000:3b:00.0."""
+    """A PCI address as sysfs spells it. NVML writes 00000000:3B:00.0 for 0000:3b:00.0."""
     domain, rest = address.split(":", 1)
     return f"{int(domain, 16):04x}:{rest.lower()}"
 
 
 class PciTree:
+    """The PCI devices in sysfs."""
+
     def __init__(self, sysfs: Tree, machine: Sequence[NumaNode]) -> None:
         self.sysfs = sysfs
         self.machine = machine
 
     def of_address(self, address: str) -> Location:
+        """The location of a PCI function."""
         address = sysfs_address(address)
         folder = self.sysfs.resolve(f"bus/pci/devices/{address}")
         if folder is None:
@@ -29,7 +32,7 @@ class PciTree:
         return self._of_function(folder, address)
 
     def of_device(self, path: str) -> Location:
-        """Walk up to the nearest PCI function. A bridge above it says nothing about this device."""
+        """The location of the nearest PCI function above a sysfs path. A bridge above that does not count."""
         folder = self.sysfs.resolve(path)
         if folder is None:
             return Location(reason=f"sysfs has no {path}")

@@ -7,11 +7,13 @@ _MAX_BYTES = 1 << 16
 
 
 class Tree:
+    """The files under one root, by relative path."""
+
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
 
     def text(self, path: str) -> str:
-        """For paths that hold no outside text. Some firmware pads values with NUL bytes."""
+        """A file's content, without the NUL bytes of some firmware. The path must hold no outside text."""
         descriptor = os.open(f"{self.root}/{path}", os.O_RDONLY | os.O_NONBLOCK)
         try:
             data = b""

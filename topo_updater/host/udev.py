@@ -13,6 +13,8 @@ _LIVE_ROOTS = (Path("/sys"), Path("/host-sys"))
 
 
 class HotplugEvents:
+    """The kernel's events for CPUs, memory and PCI devices. Raises FindingError without libudev."""
+
     def __init__(self) -> None:
         try:
             # The default source is udevd, which does not speak into a pod's network namespace.
@@ -25,10 +27,11 @@ class HotplugEvents:
             raise FindingError(Kind.WAKEUPS_UNAVAILABLE, "udev", message, "Install libudev1") from None
 
     def fileno(self) -> int:
+        """The descriptor that becomes readable when there are events."""
         return int(self._monitor.fileno())
 
     def drain(self) -> bool:
-        """Whether any hardware changed."""
+        """Reads the pending events, and says whether there were any."""
         changed = False
         try:
             while self._monitor.poll(timeout=0) is not None:
@@ -39,7 +42,7 @@ class HotplugEvents:
 
 
 def describe_pci(sysfs: Tree, address: str) -> tuple[str, str]:
-    """Driver and model. libudev reads only /sys, so any other tree is read as plain files."""
+    """A device's driver and model. libudev reads only /sys, so another tree is read as plain files."""
     if sysfs.root in _LIVE_ROOTS:
         with suppress(ImportError, OSError, pyudev.DeviceNotFoundError):
             device = pyudev.Devices.from_name(pyudev.Context(), "pci", address)

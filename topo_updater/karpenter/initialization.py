@@ -19,6 +19,8 @@ Taint = Mapping[str, str]
 
 @dataclass(frozen=True)
 class NodeClaim:
+    """The fields of Karpenter's NodeClaim that initialization depends on."""
+
     registered: bool
     startup_taints: Sequence[Taint]
     requests: Mapping[str, int]

@@ -31,6 +31,8 @@ Requirements = Mapping[str, Sequence[str]]
 
 
 class OverlayEntry(Model):
+    """One entry of the config's `overlay:` list."""
+
     node_pool: LabelValue = ""
     instance_types: tuple[LabelValue, ...] = ()
     capacity: Mapping[ResourceName, Count] = Field(default_factory=dict)
@@ -38,10 +40,13 @@ class OverlayEntry(Model):
 
 @dataclass
 class Overlays:
+    """NodeOverlay objects, and warnings about what they leave out."""
+
     objects: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def add(self, source: str, requirements: Requirements, capacity: Mapping[str, int], weight: int) -> None:
+        """Adds an overlay, or merges it into the last one if that has the same requirements."""
         for name in sorted(_FORBIDDEN & capacity.keys()):
             self.warnings.append(f"{name} is left out: Karpenter on AWS voids an overlay that names it")
         amounts = {name: str(n) for name, n in sorted(capacity.items()) if name not in _FORBIDDEN}
@@ -74,7 +79,7 @@ class Overlays:
 
 
 def from_nodes(nodes: Iterable[tuple[Mapping[str, str], Mapping[str, int]]]) -> Overlays:
-    """From each node's labels and allocatable. One overlay per pool and instance type, so none overlap."""
+    """One overlay per pool and instance type, from the labels and allocatable of live nodes."""
     overlays, skipped = Overlays(), 0
     seen: dict[tuple[str, str], dict[str, set[int]]] = {}
     for labels, allocatable in nodes:
@@ -102,7 +107,7 @@ def from_nodes(nodes: Iterable[tuple[Mapping[str, str], Mapping[str, int]]]) -> 
 
 
 def from_config(entries: Sequence[OverlayEntry], mock: Mock) -> Overlays:
-    """Each overlay has a weight of its own. The narrower entry wins, and then the earlier one."""
+    """Overlays from the config, each with a weight of its own. The narrower entry wins, then the earlier."""
     overlays = Overlays()
 
     def add(requirements: Requirements, capacity: Mapping[str, int]) -> None:

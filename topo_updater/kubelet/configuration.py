@@ -15,14 +15,16 @@ from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.gostyle import parse_bool
 from topo_updater.parsing.model import ForeignModel
 from topo_updater.parsing.text import printable, quoted, whole_number
+from topo_updater.runtime import timings
 from topo_updater.topology.snapshot import KubeletConfig, Policy, Scope
 
-_TIMEOUT = 3
 _MAX_NUMA_NODES = "max-allowable-numa-nodes"
 _Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
 class _Document(ForeignModel):
+    """The fields of a KubeletConfiguration that admission depends on."""
+
     topology_manager_policy: Literal[Policy, ""] = ""
     topology_manager_scope: Literal[Scope, ""] = ""
     cpu_manager_policy: Annotated[str, _Lowered] = ""
@@ -32,18 +34,23 @@ class _Document(ForeignModel):
 
 
 class _Handwritten(_Document):
+    """The same from a file, in which a misspelt key is an error."""
+
     catches_typos: ClassVar = True
 
 
 def configz_uri(address: str, port: int = 10250) -> str:
+    """The URI of a kubelet's /configz."""
     return f"https://[{address}]:{port}/configz" if ":" in address else f"https://{address}:{port}/configz"
 
 
 def file_of(uri: str) -> Path | None:
+    """The path of a file:// URI, or None for any other."""
     return Path(unquote(uri.removeprefix("file://"))) if uri.startswith("file://") else None
 
 
 def read_kubelet_config(uri: str, token_file: Path, ca_file: Path | None) -> KubeletConfig:
+    """Reads an https:// or file:// URI. Raises FindingError."""
     path = file_of(uri)
     try:
         return parse_kubelet_config(read_documents(path) if path else _fetch(uri, token_file, ca_file))
@@ -58,6 +65,7 @@ def read_kubelet_config(uri: str, token_file: Path, ca_file: Path | None) -> Kub
 
 
 def parse_kubelet_config(documents: list[Any]) -> KubeletConfig:
+    """Reads the one KubeletConfiguration among the documents. Raises BadInputError."""
     mappings = [document for document in documents if isinstance(document, dict)]
     candidates = [
         document.get("kubeletconfig", document)
@@ -93,7 +101,7 @@ def _fetch(uri: str, token_file: Path, ca_file: Path | None) -> list[Any]:
     if not (token.isascii() and token.isprintable()):  # http.client would quote the secret in its error
         raise OSError(f"{token_file} does not hold one token")
     parts = urlsplit(uri)
-    connection = HTTPSConnection(parts.netloc, timeout=_TIMEOUT, context=context)
+    connection = HTTPSConnection(parts.netloc, timeout=timings.CONFIGZ_TIMEOUT, context=context)
     try:
         connection.request("GET", parts.path, headers={"Authorization": f"Bearer {token}"} if token else {})
         response = connection.getresponse()

@@ -6,9 +6,7 @@ CPU a minute for each resource; this one sleeps.
 
 import asyncio
 import functools
-import threading
-import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Coroutine, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +14,12 @@ import grpc
 
 from topo_updater.kubelet import rpc
 from topo_updater.kubelet.wire import device_plugin_pb2 as wire
-
-_DEADLINE = 5
+from topo_updater.runtime import Clock, Signal, Wakeup, timings
+from topo_updater.runtime.loop import start_thread
 
 
 def encode_devices(devices: Iterable[tuple[str, int | None]], *, healthy: bool) -> bytes:
+    """A ListAndWatchResponse for these IDs and their zones."""
     message, health = bytearray(), "Healthy" if healthy else "Unhealthy"
     for device_id, zone in devices:  # one at a time, since a parsed list takes ten times its wire size
         topology = None if zone is None else wire.TopologyInfo(nodes=[wire.NUMANode(ID=zone)])
@@ -32,46 +31,51 @@ def encode_devices(devices: Iterable[tuple[str, int | None]], *, healthy: bool) 
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="device plugins", daemon=True).start()
+    start_thread("device plugins", loop.run_forever)
     return loop
 
 
 def _run(work: Coroutine[Any, Any, None]) -> None:
-    asyncio.run_coroutine_threadsafe(work, _loop()).result(_DEADLINE)
+    asyncio.run_coroutine_threadsafe(work, _loop()).result(timings.PLUGIN_SERVER_TIMEOUT)
 
 
 class PluginServer:
-    """`on_stream` is called on the server's thread when kubelet opens a stream or ends one."""
+    """Serves the DevicePlugin API on one socket. `streams` fires when kubelet opens or ends a stream."""
 
-    def __init__(self, socket: Path, on_stream: Callable[[bool], None]) -> None:
-        self._socket = socket
-        self._on_stream = on_stream
+    def __init__(self, socket: Path, clock: Clock, streams: Signal) -> None:
+        self._socket, self._clock, self._streams_changed = socket, clock, streams
         self._server: grpc.aio.Server | None = None
         self._streams: set[asyncio.Queue[bytes | None]] = set()
         self._message = b""
         self.device_specs: Iterable[Mapping[str, str]] = ()
-        self.sent_at = 0.0
+        self.opened_at = self.sent_at = 0.0
+        self.lost_stream = Wakeup()
+        """Set when kubelet ends a stream."""
 
     @property
     def is_running(self) -> bool:
+        """Whether it listens."""
         return self._server is not None
 
     @property
     def has_stream(self) -> bool:
+        """Whether kubelet has a ListAndWatch stream open."""
         return bool(self._streams)
 
     def start(self) -> None:
-        """Raises RuntimeError if the socket cannot be made."""
+        """Starts to listen. Raises RuntimeError if the socket cannot be made."""
         _run(self._start())
 
     def send(self, message: bytes) -> None:
-        """To each open stream, and first to each later one."""
+        """Sends a list to each open stream, and keeps it for later ones."""
         _run(self._send(message))
 
     def end_streams(self) -> None:
+        """Ends the open streams."""
         _run(self._end_streams())
 
     def stop(self) -> None:
+        """Stops listening."""
         server, self._server = self._server, None
         if server:
             _run(server.stop(None))
@@ -90,7 +94,7 @@ class PluginServer:
         self._server = server
 
     async def _send(self, message: bytes) -> None:
-        self._message, self.sent_at = message, time.monotonic()
+        self._message, self.sent_at = message, self._clock.now()
         for stream in self._streams:
             stream.put_nowait(message)
 
@@ -104,21 +108,22 @@ class PluginServer:
     async def _list_and_watch(self, _request: bytes, context: Any) -> None:
         stream: asyncio.Queue[bytes | None] = asyncio.Queue()
         message: bytes | None = self._message
-        self.sent_at = time.monotonic()
+        self.opened_at = self.sent_at = self._clock.now()
         self._streams.add(stream)
-        self._on_stream(True)
+        self._streams_changed.fire()
         try:
             while message is not None:
                 await context.write(message)
                 message = await stream.get()
         finally:
             if stream in self._streams:
+                self.lost_stream.set()
                 self._streams.remove(stream)
-                self._on_stream(False)
+                self._streams_changed.fire()
 
     async def _allocate(self, request: bytes, _context: object) -> bytes:
         given = wire.ContainerAllocateResponse(
-            devices=[wire.DeviceSpec(**grant) for grant in self.device_specs]
+            devices=[wire.DeviceSpec(**spec) for spec in self.device_specs]
         )
         containers = wire.AllocateRequest.FromString(request).container_requests
         return wire.AllocateResponse(container_responses=[given] * len(containers)).SerializeToString()

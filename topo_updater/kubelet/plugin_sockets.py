@@ -2,31 +2,33 @@
 
 import os
 import socket
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from xxhash import xxh32_hexdigest
 
+from topo_updater.runtime import Clock, timings
+
 _OURS = "topo-"
-_BINDING_SECONDS = 5
 
 
 def _stem(resource: str) -> str:
-    """A digest, since a socket's whole path has 107 bytes at most."""
+    """The start of our socket names. It is a digest, since a socket's path has 107 bytes at most."""
     return f"{_OURS}{xxh32_hexdigest(resource.encode())}-"
 
 
 def new_socket(directory: Path, resource: str) -> Path:
-    """Unique, since gRPC unlinks the path on exit, which would cut off a successor that shared it."""
+    """A path that no other daemon uses. gRPC unlinks its path on exit, which would cut off a successor."""
     return directory / f"{_stem(resource)}{os.urandom(3).hex()}.sock"
 
 
-def is_sibling(path: Path) -> bool:
+def is_topo_updater(path: Path) -> bool:
+    """Whether a socket is that of a topo-updater."""
     return path.name.startswith(_OURS)
 
 
 def identity(path: Path) -> tuple[int, int] | None:
+    """A file's inode and time, which change when it is made anew. None if it is not there."""
     try:
         status = path.stat()
     except OSError:
@@ -34,17 +36,17 @@ def identity(path: Path) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-def other_live_socket(directory: Path, resource: str, own: Path | None) -> Path | None:
-    """That of HAMi's mock plugin, or of another topo-updater. One that a killed daemon left is removed."""
+def other_live_socket(directory: Path, resource: str, own: Path | None, clock: Clock) -> Path | None:
+    """The live socket of HAMi's mock plugin or of another topo-updater. It removes one that is dead."""
     for path in (directory / resource.replace("/", "_"), *directory.glob(f"{_stem(resource)}*.sock")):
         if path == own:
             continue
         with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
-            probe.settimeout(1)
+            probe.settimeout(timings.SOCKET_PROBE_TIMEOUT)
             try:
                 probe.connect(str(path))
                 return path
             except ConnectionRefusedError:
-                if is_sibling(path) and time.time() - path.stat().st_mtime > _BINDING_SECONDS:
+                if is_topo_updater(path) and clock.wall() - path.stat().st_mtime > timings.STALE_SOCKET_AGE:
                     path.unlink()
     return None

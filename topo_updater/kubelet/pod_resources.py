@@ -1,6 +1,5 @@
 """kubelet's PodResources API."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,12 +12,9 @@ from topo_updater.findings import FindingError, Kind
 from topo_updater.kubelet import rpc
 from topo_updater.kubelet.wire import pod_resources_pb2 as wire
 from topo_updater.parsing.text import printable
+from topo_updater.runtime import Clock, timings
 from topo_updater.topology.idset import id_set
 from topo_updater.topology.snapshot import Container, DeviceGroup, Devices, MemoryBlock, Pod, Resources
-
-_LIST_TIMEOUT = 5
-_ALLOCATABLE_TIMEOUT = 20  # kubelet needs 3 s of CPU for 655,360 devices
-_RATE_LIMIT_PAUSES = (0.02, 0.05, 0.1, 0.2)
 
 
 @dataclass(frozen=True)
@@ -31,10 +27,12 @@ class KubeletInstance:
 
     @classmethod
     def behind(cls, socket: Path) -> "KubeletInstance":
+        """The run that made this socket. Raises OSError."""
         status = socket.stat()
         return cls(socket, status.st_ino, status.st_mtime)
 
     def is_current(self) -> bool:
+        """Whether kubelet has not restarted since."""
         try:
             return self == self.behind(self.socket)
         except OSError:
@@ -42,26 +40,26 @@ class KubeletInstance:
 
 
 class PodResourcesClient:
-    """Of `sockets`, the first live one serves: a socket mounted as a file dies when kubelet restarts."""
+    """Calls the first live one of `sockets`, since a socket that is mounted as a file dies with kubelet."""
 
-    def __init__(self, sockets: Sequence[Path], max_reply_bytes: int) -> None:
-        self._sockets = sockets
-        self._max_reply_bytes = max_reply_bytes
+    def __init__(self, sockets: Sequence[Path], max_reply_bytes: int, clock: Clock) -> None:
+        self._sockets, self._max_reply_bytes, self._clock = sockets, max_reply_bytes, clock
         self._devices: tuple[int, Devices] = (0, {})
         self._channels: dict[Path, grpc.Channel] = {}
 
     def close(self) -> None:
-        """After each cycle. Its calls share a channel, since gRPC starts its threads anew for each."""
+        """Ends a scan. Its calls share one channel, since gRPC starts its threads anew for each."""
         while self._channels:
             self._channels.popitem()[1].close()
 
     def list_pods(self) -> tuple[KubeletInstance, tuple[Pod, ...]]:
+        """Calls List, and says which run of kubelet answered. Raises FindingError."""
         errors = []
         for socket in self._sockets:
             try:
                 with self._explained(socket):
                     instance = KubeletInstance.behind(socket)
-                    return instance, parse_list(self._call(socket, "List", _LIST_TIMEOUT))
+                    return instance, parse_list(self._call(socket, "List", timings.LIST_TIMEOUT))
             except FindingError as error:
                 if error.finding.kind is not Kind.KUBELET_UNREACHABLE:
                     raise
@@ -69,9 +67,10 @@ class PodResourcesClient:
         raise errors[0]
 
     def allocatable(self, instance: KubeletInstance) -> Resources:
+        """Calls GetAllocatableResources. Raises FindingError."""
         with self._explained(instance.socket):
             reply = wire.AllocatableResourcesResponse.FromString(
-                self._call(instance.socket, "GetAllocatableResources", _ALLOCATABLE_TIMEOUT)
+                self._call(instance.socket, "GetAllocatableResources", timings.ALLOCATABLE_TIMEOUT)
             )
             digest = sum(map(hash, reply.devices))  # kubelet sends them in any order
             if digest != self._devices[0]:
@@ -79,7 +78,7 @@ class PodResourcesClient:
             return _offer(reply, self._devices[1])
 
     def _call(self, socket: Path, method: str, timeout: float) -> bytes:
-        pauses = iter(_RATE_LIMIT_PAUSES)
+        pauses = iter(timings.RATE_LIMIT_PAUSES)
         if socket not in self._channels:
             self._channels[socket] = rpc.connect(socket, self._max_reply_bytes)
         while True:
@@ -88,7 +87,7 @@ class PodResourcesClient:
             except grpc.RpcError as error:
                 if "rate limit" not in (error.details() or "") or (pause := next(pauses, None)) is None:
                     raise
-            time.sleep(pause)
+            self._clock.sleep(pause)
 
     @contextmanager
     def _explained(self, socket: Path) -> Iterator[None]:
@@ -121,6 +120,7 @@ class PodResourcesClient:
 
 
 def parse_list(data: bytes) -> tuple[Pod, ...]:
+    """Decodes a ListPodResourcesResponse."""
     pods = (
         Pod(pod.namespace, pod.name, tuple(map(_container, pod.containers)))
         for pod in wire.ListPodResourcesResponse.FromString(data).pod_resources
@@ -129,6 +129,7 @@ def parse_list(data: bytes) -> tuple[Pod, ...]:
 
 
 def parse_allocatable(data: bytes) -> Resources:
+    """Decodes an AllocatableResourcesResponse."""
     reply = wire.AllocatableResourcesResponse.FromString(data)
     return _offer(reply, _offered_devices(reply))
 

@@ -7,11 +7,12 @@ import grpc
 
 
 def address(socket: Path) -> str:
+    """A socket as a gRPC target."""
     return f"unix:{quote(str(socket))}"
 
 
 def connect(socket: Path, max_reply_bytes: int = 1 << 20) -> grpc.Channel:
-    """Close it soon. A closed one idles for free, and a new one has no back-off to outlive a restart."""
+    """A new channel. Close it soon, so that it costs no idle CPU and no back-off outlives a restart."""
     options = [
         ("grpc.max_receive_message_length", max_reply_bytes),
         ("grpc.use_local_subchannel_pool", 1),
@@ -22,10 +23,12 @@ def connect(socket: Path, max_reply_bytes: int = 1 << 20) -> grpc.Channel:
 
 
 def send(channel: grpc.Channel, method: str, request: bytes, timeout: float) -> bytes:
+    """One unary call with encoded messages."""
     unary: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
     return unary(request, timeout=timeout)
 
 
 def call(socket: Path, method: str, request: bytes, timeout: float) -> bytes:
+    """The same on a channel of its own."""
     with connect(socket) as channel:
         return send(channel, method, request, timeout)

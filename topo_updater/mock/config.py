@@ -23,6 +23,7 @@ TransportChoice = Literal["auto", Transport]
 
 
 def parse_count(text: object) -> int:
+    """Reads a count, which may be written as a quantity. Raises BadInputError."""
     try:
         count = parse_quantity(text)
     except BadInputError:
@@ -42,6 +43,8 @@ def _absolute(path: str) -> str:
 
 
 class HostDevice(Model):
+    """A device file that each container with the resource gets."""
+
     path: Annotated[str, AfterValidator(_absolute)]
     container_path: Annotated[str, AfterValidator(_absolute)] | None = None
     permissions: str = "rw"
@@ -59,16 +62,21 @@ class HostDevice(Model):
 
 
 class ConfigMapKey(Model):
+    """One key of a ConfigMap."""
+
     namespace: ObjectName
     name: ObjectName
     key: str
 
     @property
     def reference(self) -> str:
+        """The ConfigMap as `namespace/name`."""
         return f"{self.namespace}/{self.name}"
 
 
 class CountFrom(Model):
+    """Where a resource's count is read from."""
+
     node_label: LabelKey | None = None
     node_annotation: LabelKey | None = None
     config_map_key: ConfigMapKey | None = None
@@ -81,14 +89,19 @@ class CountFrom(Model):
 
 
 class Selected(Model):
+    """A resource name that applies to some nodes."""
+
     name: ResourceName
     node_selector: Mapping[LabelKey, LabelValue] = Field(default_factory=dict)
 
     def selects(self, labels: Mapping[str, str]) -> bool:
+        """Whether it applies to a node with these labels."""
         return self.node_selector.items() <= labels.items()
 
 
 class Resource(Selected):
+    """One entry of `mock.resources`."""
+
     count: Count | None = None
     zones: Mapping[ZoneId, Count] = Field(default_factory=dict)
     count_from: CountFrom | None = None
@@ -97,11 +110,12 @@ class Resource(Selected):
 
     @property
     def fixed_count(self) -> int | None:
+        """The count, if the config itself gives it."""
         return sum(self.zones.values()) if self.zones else self.count
 
     @property
     def only_sets_transport(self) -> bool:
-        """For a resource whose count is HAMi's."""
+        """Whether the entry has no count, and so only chooses the transport of one of HAMi's resources."""
         return self.fixed_count is None and not self.count_from
 
     @model_validator(mode="after")
@@ -123,12 +137,16 @@ def _reference(text: str) -> str:
 
 
 class Hami(Model):
+    """The `mock.hami` section."""
+
     config_map: Annotated[str, AfterValidator(_reference)] = "kube-system/hami-scheduler-device"
     healthy_only: bool = False
     transport: TransportChoice = "auto"
 
 
 class StartupTaint(Model):
+    """The `mock.startupTaint` section."""
+
     key: LabelKey
     also_expect: tuple[Selected, ...] = ()
 
@@ -144,12 +162,14 @@ def _key_alone(taint: Any) -> Any:
 
 
 class Mock(Model):
+    """The whole section."""
+
     hami: Hami | None = None
     startup_taint: Annotated[StartupTaint, BeforeValidator(_key_alone)] | None = None
     resources: tuple[Resource, ...] = ()
 
     def resources_on(self, labels: Mapping[str, str]) -> dict[str, Resource]:
-        """Of several entries with one name, the first that selects the node."""
+        """The entries for a node. Of several with one name, it is the first that selects the node."""
         return {one.name: one for one in reversed(self.resources) if one.selects(labels)}
 
     @model_validator(mode="after")

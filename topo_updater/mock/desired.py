@@ -1,4 +1,4 @@
-"""From the config, the Node and the referenced objects to what each resource should be."""
+"""Computes the desired mock resources from the config, the Node and the objects that the config names."""
 
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
@@ -17,7 +17,7 @@ KEEPS_LAST = "The last good value stays until it is corrected"
 
 @dataclass(frozen=True)
 class DeviceSpec:
-    """A host device that each container gets."""
+    """A host device that each container gets, as in the device plugin API."""
 
     host_path: str
     container_path: str
@@ -26,6 +26,8 @@ class DeviceSpec:
 
 @dataclass(frozen=True)
 class DesiredResource:
+    """What one mock resource should be."""
+
     count: int | None
     """0 to advertise nothing. None while the input is bad or away, to keep the last good value."""
     why: str = ""
@@ -45,6 +47,8 @@ class DesiredResource:
 
 @dataclass(frozen=True)
 class Inputs:
+    """All that the desired state depends on, apart from the config."""
+
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     capacity: Mapping[str, int]
@@ -57,7 +61,19 @@ class Inputs:
     zones: Set[int] = frozenset()
 
 
-def desired_resources(config: Mock, inputs: Inputs) -> tuple[dict[str, DesiredResource], list[Finding]]:
+@dataclass(frozen=True)
+class DesiredState:
+    """All mock resources that the node should have."""
+
+    resources: Mapping[str, DesiredResource]
+    findings: Sequence[Finding]
+    hami_is_unknown: bool
+    """HAMi's device config cannot be read, so its resources that are on record keep their values."""
+    has_hami_cards: bool
+
+
+def desired_state(config: Mock, inputs: Inputs) -> DesiredState:
+    """HAMi's shares and the custom resources of one node."""
     resources: dict[str, DesiredResource] = {}
     findings: list[Finding] = []
     for vendor in inputs.vendors or ():
@@ -68,10 +84,12 @@ def desired_resources(config: Mock, inputs: Inputs) -> tuple[dict[str, DesiredRe
             resources[name] = _with_devices(_counted(resource, inputs, findings), resource, inputs, findings)
         elif name in resources:
             resources[name] = replace(resources[name], transport=resource.transport)
-    return resources, findings
+    has_cards = any(key.startswith("hami.io/") and "register" in key for key in inputs.annotations)
+    return DesiredState(resources, findings, inputs.vendors is None, has_cards)
 
 
 def bad_input(where: str, error: object, fix: str = KEEPS_LAST) -> Finding:
+    """The finding for a wrong annotation, label or ConfigMap."""
     message = f"{where}: {error}"
     return Finding(Kind.MOCK_INPUT_INVALID, message, message, fix)
 
@@ -86,7 +104,7 @@ def _shares(
     unknown = DesiredResource(None, transport=hami.transport, from_hami=True)
     try:
         cards = parse_cards(inputs.annotations[vendor.annotation])
-        counted = [card for card in cards if card.healthy or not (hami.healthy_only or vendor.healthy_only)]
+        counted = [card for card in cards if card.health or not (hami.healthy_only or vendor.healthy_only)]
         counts = {share: parse_count(share.formula(counted, vendor.factor)) for share in shares}
     except BadInputError as error:
         findings.append(bad_input(f"the Node's annotation {vendor.annotation}", error))

@@ -12,11 +12,12 @@ Zone = int | None
 
 
 def is_mock_id(device_id: str) -> bool:
+    """Whether a device ID is spelt as ours and those of HAMi's mock plugin are."""
     return bool(_ID.fullmatch(device_id))
 
 
 def _prefix(zone: Zone) -> str:
-    """Without a zone these are the IDs of HAMi's mock plugin, which running pods may hold."""
+    """Without a zone, our IDs are those of HAMi's mock plugin, which running pods may hold."""
     return "mock-devices-id-" if zone is None else f"mock-zone-{zone}-id-"
 
 
@@ -27,6 +28,8 @@ def _place(device_id: str) -> tuple[Zone, int | None]:
 
 @dataclass(frozen=True)
 class DeviceList:
+    """The devices that a plugin lists."""
+
     lowest: Mapping[Zone, int]
     """Per zone, this many IDs from 0 up."""
     kept: frozenset[str] = frozenset()
@@ -35,7 +38,7 @@ class DeviceList:
 
     @classmethod
     def of(cls, counts: Mapping[Zone, int], held: Set[str], *, healthy: bool = True) -> "DeviceList":
-        """Every held ID stays, and takes the place of a free one."""
+        """A list of these counts. Every ID that a pod holds stays, and takes the place of a free one."""
         lowest, kept = dict(counts), set()
         places = sorted(
             ((_place(one), one) for one in held), key=lambda p: (p[0][1] is not None, -(p[0][1] or 0))
@@ -48,14 +51,18 @@ class DeviceList:
 
     @property
     def count(self) -> int:
+        """The number of devices."""
         return sum(self.lowest.values()) + len(self.kept)
 
     def devices(self) -> Iterator[tuple[str, Zone]]:
+        """Each ID with its zone."""
         for zone, count in self.lowest.items():
             yield from ((f"{_prefix(zone)}{index}", zone) for index in range(count))
         yield from ((device_id, _place(device_id)[0]) for device_id in sorted(self.kept))
 
     def encoded_size(self, *, healthy: bool = True) -> int:
+        """The bytes of its ListAndWatchResponse, computed without building one."""
+
         def overhead(zone: Zone) -> int:
             return (13 if healthy else 15) + (0 if zone is None else 6 if zone else 4)
 

@@ -1,4 +1,4 @@
-"""From the wish for one resource, and where it stands, to what is advertised. No step may harm a pod."""
+"""Decides how to advertise one resource, from its desired and its observed state. No plan may harm a pod."""
 
 from collections.abc import Set
 from dataclasses import dataclass, replace
@@ -7,7 +7,6 @@ from topo_updater.findings import Finding, Kind
 from topo_updater.mock.config import Transport
 from topo_updater.mock.desired import DesiredResource
 from topo_updater.mock.device_list import MAX_LIST_BYTES, DeviceList, Zone
-from topo_updater.mock.record import Entry
 
 AUTO_PLUGIN_LIMIT = 10_000
 MAX_PLAIN_IDS = 123_011
@@ -15,8 +14,20 @@ _TO_STATUS = "drain the node and set transport: node-status; it then reads 0 for
 
 
 @dataclass(frozen=True)
+class RecordEntry:
+    """What the record on the Node says about one of our resources."""
+
+    transport: Transport
+    count: int
+    """0 while a plugin resource is being withdrawn."""
+    hami: bool = False
+
+
+@dataclass(frozen=True)
 class ObservedResource:
-    entry: Entry | None = None
+    """What one mock resource is now."""
+
+    entry: RecordEntry | None = None
     """Our record of it."""
     capacity: int | None = None
     """On the Node."""
@@ -31,7 +42,9 @@ class ObservedResource:
 
 @dataclass(frozen=True)
 class Plan:
-    entry: Entry | None = None
+    """What to do about one resource: a list for its plugin, or a value for the Node's status, or neither."""
+
+    entry: RecordEntry | None = None
     """The record from now on. If it ends, the Node's key is deleted."""
     device_list: DeviceList | None = None
     status: int | None = None
@@ -40,6 +53,7 @@ class Plan:
 
 
 def plan(name: str, desired: DesiredResource, observed: ObservedResource) -> Plan:
+    """The next step from the observed state towards the desired one."""
     entry = observed.entry
     if observed.rival:
         return Plan(leave_alone=True) if desired.count == 0 else _left_alone(name, observed.rival, entry)
@@ -77,10 +91,7 @@ def _transport(desired: DesiredResource, observed: ObservedResource) -> Transpor
 
 
 def _by_status(name: str, desired: DesiredResource, observed: ObservedResource) -> Plan:
-    count, entry = (
-        desired.count or 0,
-        Entry(transport="node-status", count=desired.count, hami=desired.from_hami),
-    )
+    entry = RecordEntry("node-status", count := desired.count or 0, desired.from_hami)
     if observed.known_to_kubelet:
         why = "kubelet overwrites it until five minutes after its device plugin has gone"
         return Plan(entry, finding=_held_back(name, f"reads 0: {why}", "It is written once that is over"))
@@ -103,9 +114,7 @@ def _by_plugin(name: str, desired: DesiredResource, observed: ObservedResource) 
     elif desired.transport == "node-status":
         why = "pods hold its device IDs" if observed.held_ids else "we may not write the Node's status"
         finding = _held_back(name, f"stays with the device plugin: {why}", "It moves once that has changed")
-    return Plan(
-        Entry(transport="device-plugin", count=count, hami=desired.from_hami), device_list, finding=finding
-    )
+    return Plan(RecordEntry("device-plugin", count, desired.from_hami), device_list, finding=finding)
 
 
 def _withdrawal(observed: ObservedResource) -> Plan:
@@ -113,12 +122,14 @@ def _withdrawal(observed: ObservedResource) -> Plan:
     if not entry or not (observed.known_to_kubelet or observed.held_ids):
         return Plan()
     # kubelet would write the key again, so it is deleted only when kubelet has forgotten the plugin.
-    leaving = Entry(transport="device-plugin", count=0, hami=entry.hami)
+    leaving = RecordEntry("device-plugin", 0, entry.hami)
     return Plan(leaving, DeviceList.of({}, observed.held_ids) if observed.held_ids else None)
 
 
 def _device_list(desired: DesiredResource, observed: ObservedResource) -> DeviceList:
-    counts: dict[Zone, int] = dict([*desired.zones.items()] or [(None, desired.count or 0)])
+    counts: dict[Zone, int] = {zone: desired.zones[zone] for zone in desired.zones} or {
+        None: desired.count or 0
+    }
     return DeviceList.of(counts, observed.held_ids, healthy=desired.healthy)
 
 
@@ -146,7 +157,7 @@ def _held_back(name: str, state: str, fix: str) -> Finding:
     return Finding(Kind.MOCK_HELD_BACK, name, f"{name} {state}", fix)
 
 
-def _left_alone(name: str, why: str, entry: Entry | None) -> Plan:
+def _left_alone(name: str, why: str, entry: RecordEntry | None) -> Plan:
     fix = "Remove the other source, and we take over; or take the resource out of our config"
     return Plan(
         entry, finding=Finding(Kind.MOCK_RIVAL, name, f"{name} is left alone: {why}", fix), leave_alone=True

@@ -3,29 +3,40 @@
 from collections.abc import Mapping
 from typing import Any
 
+from topo_updater.findings import Finding, Kind
 from topo_updater.mock.config import StartupTaint
-from topo_updater.mock.desired import DesiredResource
+from topo_updater.mock.desired import DesiredState
 
 
-def missing_resources(
+def waits_for(
     taint: StartupTaint,
-    resources: Mapping[str, DesiredResource],
+    desired: DesiredState | None,
     labels: Mapping[str, str],
     allocatable: Mapping[str, int],
 ) -> list[str]:
-    """Each with its reason, where one is known."""
+    """What the node still lacks, each with its reason where one is known."""
+    if desired is None:
+        return ["an answer from kubelet"]
     expected = {one.name: "" for one in taint.also_expect if one.selects(labels)}
-    expected |= {
-        name: desired.why for name, desired in resources.items() if desired.expected or name in expected
-    }
-    return [
-        f"{name} ({why})" if why else name
-        for name, why in sorted(expected.items())
-        if not allocatable.get(name)
+    expected |= {name: one.why for name, one in desired.resources.items() if one.expected or name in expected}
+    missing = [
+        name + (why and f" ({why})") for name, why in sorted(expected.items()) if not allocatable.get(name)
     ]
+    return (
+        [*missing, "HAMi's device config"] if desired.hami_is_unknown and desired.has_hami_cards else missing
+    )
+
+
+def waiting_finding(key: str, missing: list[str]) -> Finding:
+    """The finding for a startup taint that is still there."""
+    fix = "See that their plugins run and tolerate the taint; `topo-updater doctor` checks that"
+    return Finding(
+        Kind.STARTUP_TAINT_WAITING, key, f"the startup taint {key} waits for {'; '.join(missing)}", fix
+    )
 
 
 def tolerates(pod_spec: Mapping[str, Any], taint: Mapping[str, str]) -> bool:
+    """Whether a PodSpec tolerates the taint."""
     return taint.get("effect") == "PreferNoSchedule" or any(
         (one.get("key") or taint["key"]) == taint["key"]
         and (one.get("effect") or taint.get("effect")) == taint.get("effect")
@@ -35,7 +46,7 @@ def tolerates(pod_spec: Mapping[str, Any], taint: Mapping[str, str]) -> bool:
 
 
 def runs_on(pod_spec: Mapping[str, Any], labels: Mapping[str, str]) -> bool:
-    """By its nodeSelector and required node affinity. Gt, Lt and matchFields count as met."""
+    """Whether a PodSpec's nodeSelector and required affinity allow a node. Gt, Lt and matchFields pass."""
     affinity = (pod_spec.get("affinity") or {}).get("nodeAffinity") or {}
     terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get(
         "nodeSelectorTerms"

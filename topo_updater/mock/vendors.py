@@ -8,7 +8,7 @@ from pydantic import Field
 
 from topo_updater.mock.cards import Card
 from topo_updater.mock.config import MAX_RESOURCES, Count
-from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import ForeignModel
 from topo_updater.parsing.names import is_extended_resource
 from topo_updater.parsing.text import quoted
@@ -18,19 +18,24 @@ Formula = Callable[[Sequence[Card], int], int]
 
 
 def memory(cards: Sequence[Card], factor: int) -> int:
-    return sum(card.memory for card in cards) // factor
+    """The cards' memory in HAMi's unit."""
+    return sum(card.devmem for card in cards) // factor
 
 
 def cores(cards: Sequence[Card], _factor: int) -> int:
-    return sum(card.cores for card in cards)
+    """The sum of the cards' cores."""
+    return sum(card.devcore for card in cards)
 
 
 def percent(cards: Sequence[Card], _factor: int) -> int:
+    """100 for each card."""
     return 100 * len(cards)
 
 
 @dataclass(frozen=True)
 class Share:
+    """A resource that counts parts of a vendor's cards."""
+
     key: str
     """The key of HAMi's device config that renames it."""
     name: str
@@ -40,6 +45,8 @@ class Share:
 
 @dataclass(frozen=True)
 class Vendor:
+    """How HAMi registers and counts one kind of card."""
+
     block: str
     """Its part of HAMi's device config."""
     annotation: str
@@ -105,34 +112,35 @@ VENDORS = (
 
 
 class _Block(ForeignModel):
+    """One vendor's part of HAMi's device config."""
+
     common_word: str = ""
     memory_factor: Count = 1
 
 
 class _ChipList(ForeignModel):
+    """A part that lists several kinds of chip."""
+
     hami_vnpu_core: bool = False
     configs: tuple[Mapping[str, Any], ...] = Field(default=(), max_length=MAX_RESOURCES)
 
 
 def configured_vendors(documents: Sequence[Any] = ()) -> tuple[Vendor, ...]:
-    """One per kind of chip, with the names of HAMi's device config, or else the built-in ones."""
+    """One Vendor per kind of chip, with the names of HAMi's device config, or else the built-in ones."""
     if not all(isinstance(document, dict) for document in documents):
         raise BadInputError("must be a mapping with keys such as nvidia")
     blocks = {key: value for document in documents for key, value in document.items()}
     vendors: list[Vendor] = []
     for vendor in VENDORS:
         block = blocks.get(vendor.block)
-        try:
+        with prefixed(vendor.block):
             vendors += _chips(vendor, block) if vendor.words else [_named(vendor, block or {})]
-        except BadInputError as error:
-            raise BadInputError(f"{vendor.block}: {error}") from None
     return tuple(vendors)
 
 
 def _chips(vendor: Vendor, block: Any) -> list[Vendor]:
-    listed = _ChipList.read(
-        {"configs": block} if isinstance(block, list) else block or {}
-    )  # a list up to 2.8
+    """Up to HAMi 2.8, the block is the list itself."""
+    listed = _ChipList.read({"configs": block} if isinstance(block, list) else block or {})
     entries = listed.configs or [{"commonWord": word} for word in vendor.words]
     return [_named(replace(vendor, soft_mode=listed.hami_vnpu_core), entry) for entry in entries]
 

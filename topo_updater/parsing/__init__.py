@@ -1,1 +1,1 @@
-"""Small parts that every layer uses: parsers, findings, pacing. Nothing here knows about topology."""
+"""Reads quantities, CPU sets, durations, names, and YAML and JSON documents, with clear errors."""

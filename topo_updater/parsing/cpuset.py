@@ -12,7 +12,7 @@ _RANGE = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?")
 
 
 def parse_cpu_list(text: str) -> frozenset[int]:
-    """Read `0-3,8`."""
+    """Reads a list such as `0-3,8`."""
     mask = 0
     for part in filter(None, map(str.strip, text.split(","))):
         match = _RANGE.fullmatch(part)
@@ -24,7 +24,7 @@ def parse_cpu_list(text: str) -> frozenset[int]:
 
 
 def parse_cpu_mask(text: str) -> frozenset[int]:
-    """Read `00000000,0000010f`."""
+    """Reads a mask such as `00000000,0000010f`."""
     digits = text.strip().replace(",", "")
     if not re.fullmatch(r"[0-9a-fA-F]+", digits) or len(digits) * 4 > MAX_CPU_ID + 1:
         raise BadInputError(f"{quoted(text)} is not a CPU mask")
@@ -36,5 +36,6 @@ def _set_bits(mask: int) -> frozenset[int]:
 
 
 def format_cpu_list(cpus: Iterable[int]) -> str:
+    """Writes a list such as `0-3,8`."""
     runs = ([cpu for _, cpu in run] for _, run in groupby(enumerate(sorted(cpus)), lambda p: p[1] - p[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -10,7 +10,7 @@ _TERM = rf"([0-9]{{1,19}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})"
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `1m30s`."""
+    """Reads a duration such as `1m30s` into seconds."""
     if not re.fullmatch(rf"[+-]?(0|({_TERM})+)", text):
         raise BadInputError(f"{quoted(text)} is not a duration; give a unit, as in 60s or 1m30s")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
@@ -18,6 +18,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_bool(text: str) -> bool:
+    """Reads what Go's ParseBool reads."""
     if text in ("1", "t", "T", "true", "TRUE", "True"):
         return True
     if text in ("0", "f", "F", "false", "FALSE", "False"):

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
-from pydantic_core import ErrorDetails
 
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import near_miss, printable, quoted, suggestion
@@ -15,6 +14,7 @@ _EXPECTED = {
     "bool_type": "true or false",
     "dict_type": "a mapping of keys to values",
     "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
     "int_type": "a whole number",
     "model_type": "a mapping of keys to values",
     "string_type": "a single value",
@@ -23,9 +23,11 @@ _EXPECTED = {
 
 
 class Model(BaseModel):
-    """Keys are camelCase and match in any case, as in Go. A null is the same as no key."""
+    """The base of our own models. Keys are camelCase and match in any case. A null is the same as no key."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=to_camel, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", alias_generator=to_camel, serialize_by_alias=True, defer_build=True
+    )
     catches_typos: ClassVar = False
     """For another project's format: whether a near miss of a key that we read is an error."""
     misplaced: ClassVar[Mapping[str, str]] = {}
@@ -54,10 +56,11 @@ class Model(BaseModel):
 
     @classmethod
     def read(cls, data: object) -> Self:
+        """Validates a document. Raises BadInputError."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise BadInputError(_describe(error.errors()[0])) from None
+            raise BadInputError(describe(error)) from None
 
 
 class ForeignModel(Model):
@@ -66,7 +69,9 @@ class ForeignModel(Model):
     model_config = ConfigDict(extra="ignore")
 
 
-def _describe(error: ErrorDetails) -> str:
+def describe(failure: ValidationError) -> str:
+    """The first error of a validation, with its key and its fix."""
+    error = failure.errors()[0]
     steps = (f"[{s}]" if isinstance(s, int) else f".{printable(s, 80)}" for s in error["loc"] if s != "[key]")
     path = "".join(steps).removeprefix(".")
     if error["type"] == "value_error":

@@ -16,6 +16,7 @@ _EXTENDED = re.compile(rf"(?!requests\.|.*kubernetes\.io/)(?=[^/]{{1,244}}/){_DO
 
 
 def is_extended_resource(name: str) -> bool:
+    """Whether Kubernetes accepts the name as an extended resource."""
     return bool(_EXTENDED.fullmatch(name))
 
 

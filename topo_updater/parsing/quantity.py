@@ -14,6 +14,7 @@ _QUANTITY = re.compile(
 
 
 def parse_quantity(text: object) -> Fraction:
+    """The exact value of a quantity. Raises BadInputError."""
     match = _QUANTITY.fullmatch(str(text).strip())
     if not match:
         raise BadInputError(f"{quoted(text)} is not a quantity; write it like 2, 500m or 1.5Gi")
@@ -24,7 +25,7 @@ def parse_quantity(text: object) -> Fraction:
 
 
 def exact_size(size: int) -> str:
-    """The canonical binary spelling: 2097152 is 2Mi."""
+    """Bytes in the canonical binary spelling: 2097152 is 2Mi."""
     for suffix, unit in reversed(_BINARY.items()):
         if size and size % unit == 0:
             return f"{size // unit}{suffix}"
@@ -32,7 +33,7 @@ def exact_size(size: int) -> str:
 
 
 def rounded_size(size: int) -> str:
-    """For people: at most one decimal, rounded down so that it never promises too much."""
+    """Bytes for people: at most one decimal, rounded down so that it never promises too much."""
     for suffix, unit in reversed(_BINARY.items()):
         if size >= unit:
             return f"{size * 10 // unit / 10:g}{suffix}"

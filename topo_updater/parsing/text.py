@@ -1,4 +1,4 @@
-"""Outside text on its way to a log, a terminal or a number."""
+"""Makes outside text safe for a log or a terminal, and builds the parts of error messages."""
 
 import difflib
 import re
@@ -14,11 +14,12 @@ def printable(text: object, limit: int = 2000) -> str:
 
 
 def quoted(text: object) -> str:
+    """A short, printable form in quotes."""
     return f"'{printable(text, 80)}'"
 
 
 def whole_number(text: str, max_digits: int = 20) -> int | None:
-    """None for any other text. The default fits 64 bits; `int` raises on thousands of digits."""
+    """Reads digits, and gives None for any other text. `int` alone raises on thousands of digits."""
     return int(text) if len(text) <= max_digits and re.fullmatch(r"[0-9]+", text) else None
 
 
@@ -30,13 +31,14 @@ def some(names: Iterable[str], limit: int = 5) -> str:
 
 
 def near_miss(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that `word` is, but for a slip of the finger."""
+    """The choice of which `word` is probably a misspelling."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.87)
     return by_lower[close[0]] if close else None
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The fix for an unknown word: the closest choice, or else all of them."""
     by_lower = {choice.lower(): choice for choice in choices}
     if close := difflib.get_close_matches(word.lower()[:100], by_lower, n=1):
         return f"did you mean {by_lower[close[0]]}?"

@@ -1,1 +1,1 @@
-"""The pure core: a Snapshot goes in; zones, findings and the object come out. No I/O, no clock."""
+"""The pure core: it turns a Snapshot into the usage of each zone. It does no I/O and reads no clock."""

@@ -1,4 +1,4 @@
-"""From a Snapshot to zones, by the rules of the object."""
+"""Computes the usage of each zone from a Snapshot, by the rules in docs/object.md."""
 
 from collections.abc import Mapping, Set
 
@@ -14,10 +14,12 @@ from topo_updater.topology.usage import NodeUsage, ResourceInfo, ResourceUsage, 
 
 
 def real_zones_of(snapshot: Snapshot) -> set[int]:
+    """The machine's NUMA nodes that can be published."""
     return {node.id for node in snapshot.machine if node.id <= MAX_ZONE_ID}
 
 
 def compute_usage(snapshot: Snapshot, rules: Rules) -> NodeUsage:
+    """The capacity, allocatable and available amount of every resource in every zone."""
     offered = snapshot.allocatable or Resources()
     held = pod_allocations(snapshot, rules)
     real_zones = real_zones_of(snapshot)
@@ -60,7 +62,7 @@ def compute_usage(snapshot: Snapshot, rules: Rules) -> NodeUsage:
 def _column(
     table: Mapping[str, Mapping[int, ResourceInfo]], zone: int, excluded: Set[str]
 ) -> dict[str, ResourceInfo]:
-    """To a scheduler an absent resource is unconstrained, so a zone that has none lists zero."""
+    """One zone's amounts. A zone that has none lists zero, since absent means unconstrained."""
     return {name: table[name].get(zone, ResourceInfo()) for name in sorted(table) if name not in excluded}
 
 
@@ -75,7 +77,7 @@ def _zones_with_an_offer(snapshot: Snapshot, usage: ResourceUsage) -> set[int]:
 
 
 def _unmanaged(snapshot: Snapshot, offered: Resources, rules: Rules) -> dict[str, ResourceInfo]:
-    """The scheduler's filter refuses every pod that asks for cpu or memory which no zone lists."""
+    """The node-wide amounts. The scheduler refuses a pod that asks for cpu or memory which no zone lists."""
     policy = snapshot.config.policy if snapshot.config and snapshot.allocatable else None
     if not rules.list_unmanaged or policy != "single-numa-node":
         return {}

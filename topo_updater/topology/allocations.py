@@ -1,4 +1,4 @@
-"""Who holds what. List is the start; kubelet's state files add what only an init container took."""
+"""What kubelet has allocated to each pod: what List shows, and what only an init container took."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ from topo_updater.topology.snapshot import KubeletState, MemoryBlock, Pod, Snaps
 
 @dataclass(frozen=True)
 class PodAllocation:
-    """All that one live pod keeps from others."""
+    """All the CPUs, devices and memory that one live pod keeps from others."""
 
     pod: Pod
     cpus: frozenset[int]
@@ -22,6 +22,7 @@ class PodAllocation:
 
 
 def pod_allocations(snapshot: Snapshot, rules: Rules) -> list[PodAllocation]:
+    """One for each pod that counts and has not finished."""
     return [
         _pod_allocation(pod, snapshot.state)
         for pod in snapshot.pods

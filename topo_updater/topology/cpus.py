@@ -11,13 +11,14 @@ from topo_updater.topology.usage import Allocation, ResourceInfo, ResourceUsage
 
 
 def zone_of_cpus(machine: Iterable[NumaNode]) -> dict[int, int]:
-    """Bad firmware lists a CPU in several nodes. The lowest node gets it."""
+    """Each CPU's zone. Where bad firmware lists a CPU in several, the lowest one gets it."""
     return {cpu: node.id for node in sorted(machine, key=lambda node: -node.id) for cpu in node.cpus}
 
 
 def count_cpus(
     usage: ResourceUsage, machine: tuple[NumaNode, ...], offered: frozenset[int], held: list[PodAllocation]
 ) -> None:
+    """Adds the CPUs to `usage`."""
     zone_of = zone_of_cpus(machine)
 
     def per_zone(cpus: Iterable[int]) -> Counter[int]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Set
 from itertools import islice
+from operator import add
 
 from topo_updater.findings import Finding, Kind
 from topo_updater.parsing.text import printable, some
@@ -17,15 +18,18 @@ _IDS_NAMED = 64
 
 
 def aligned_zones(group: DeviceGroup, real_zones: Collection[int]) -> tuple[int, ...]:
+    """The zones that kubelet gives a group, as far as they exist."""
     return tuple(zone for zone in group.zones if zone in real_zones)
 
 
 def inferred_zones(group: DeviceGroup, real_zones: Collection[int]) -> tuple[int, ...]:
+    """The zone that we found for a group to which kubelet gives none."""
     zone = group.location.zone if group.location else None
     return (zone,) if zone is not None and zone in real_zones and not aligned_zones(group, real_zones) else ()
 
 
 def holders_by_resource(held: list[PodAllocation]) -> dict[str, dict[str, PodAllocation]]:
+    """The pod that holds each device, by resource and ID."""
     holders: dict[str, dict[str, PodAllocation]] = {}
     for pod in sorted(held, key=lambda pod: pod.pod.key):
         for resource, ids in pod.devices.items():
@@ -41,6 +45,7 @@ def count_devices(
     rules: Rules,
     real_zones: Set[int],
 ) -> None:
+    """Adds every device resource to `usage`."""
     holders = holders_by_resource(held)
     listed: dict[str, list[DeviceGroup]] = {}
     for container in (container for pod in held for container in pod.pod.containers):
@@ -95,7 +100,7 @@ def _add(
         table = usage.counted if publish == "count" else usage.inferred
     for zone in zones:
         by_zone = table.setdefault(resource, {})
-        by_zone[zone] = by_zone.get(zone, ResourceInfo()) + amount
+        by_zone[zone] = ResourceInfo(*map(add, by_zone.get(zone, ResourceInfo()), amount))
 
 
 def _unoffered(
@@ -176,6 +181,7 @@ def _findings(
 
 
 def contradicts_sysfs(group: DeviceGroup) -> bool:
+    """Whether kubelet and the hardware disagree about a group's zone."""
     location = group.location
     if not location or location.zone is None or location.source == "config":
         return False

@@ -10,6 +10,7 @@ from topo_updater.topology.snapshot import Pod, Resources
 
 
 def fingerprint(pods: Iterable[Pod], method: FingerprintMethod) -> str:
+    """The value of the nodeTopologyPodsFingerprint attribute."""
     hashes = sorted(
         xxh64_intdigest(pod.name.encode(), seed=xxh64_intdigest(pod.namespace.encode()))
         for pod in pods

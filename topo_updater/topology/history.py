@@ -1,4 +1,4 @@
-"""Carry from cycle to cycle what kubelet stops telling: where an unhealthy or absent device sat."""
+"""Carries from scan to scan what kubelet stops telling: where an unhealthy or absent device sat."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,7 +11,7 @@ _MAX_DEPARTED = 2048
 
 
 def carry_history(previous: Snapshot | None, current: Snapshot, zone_bound: Iterable[str]) -> History:
-    """`zone_bound` names the resources that the zones last listed."""
+    """The History of the current Snapshot. `zone_bound` names the resources that the zones last listed."""
     before = _offered(previous)
     earlier = previous.history.departed if previous else {}
     departed = {}

@@ -11,7 +11,7 @@ _PACK_ABOVE = 2048
 
 
 class _PackedIds(Set[str]):
-    """About 11 bytes an ID, where a frozenset takes over 100."""
+    """A read-only set that takes about 11 bytes an ID, where a frozenset takes over 100."""
 
     def __init__(self, ids: Collection[str]) -> None:
         self._hashes = array("q", sorted(map(hash, ids)))
@@ -41,6 +41,7 @@ class _PackedIds(Set[str]):
 
 
 def id_set(distinct_ids: Collection[str]) -> Set[str]:
+    """An immutable set of the IDs, which is packed if it is large."""
     return _PackedIds(distinct_ids) if len(distinct_ids) > _PACK_ABOVE else frozenset(distinct_ids)
 
 

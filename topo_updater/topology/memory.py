@@ -18,6 +18,7 @@ def count_memory(
     held: list[PodAllocation],
     state: KubeletState,
 ) -> None:
+    """Adds memory and hugepages to `usage`."""
     offered: _Bytes = Counter()
     for block in offered_blocks:
         for zone in block.zones[:1]:  # kubelet offers memory zone by zone

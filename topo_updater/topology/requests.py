@@ -1,4 +1,4 @@
-"""What a pod asks for. CPU is counted in thousandths, and all else in whole units."""
+"""The resource requests of a pod. CPU is counted in thousandths, and all else in whole units."""
 
 import math
 from collections import Counter
@@ -14,6 +14,8 @@ Amounts = Mapping[str, int]
 
 @dataclass(frozen=True)
 class ContainerRequests:
+    """What one container requests. A limit without a request counts as one."""
+
     name: str
     role: Role
     amounts: Amounts
@@ -21,6 +23,8 @@ class ContainerRequests:
 
 @dataclass(frozen=True)
 class PodRequests:
+    """What a pod requests, container by container."""
+
     containers: tuple[ContainerRequests, ...]
     """In the order in which kubelet serves them."""
     guaranteed: bool
@@ -33,7 +37,7 @@ class PodRequests:
 
 
 def pod_requests(spec: Mapping[str, Any]) -> PodRequests:
-    """Raises BadInputError for a wrong quantity."""
+    """Reads a PodSpec. Raises BadInputError for a wrong quantity."""
     in_order: list[tuple[Mapping[str, Any], Role]] = [
         (container, "sidecar" if container.get("restartPolicy") == "Always" else "init")
         for container in spec.get("initContainers") or ()

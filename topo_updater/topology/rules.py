@@ -1,4 +1,4 @@
-"""The user's say in what the object holds."""
+"""The settings that shape the object."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,23 +19,31 @@ ZoneId = Annotated[int, Field(ge=0, le=MAX_ZONE_ID)]
 
 
 class ResourceInference(Model):
+    """How to find and publish the zones of one resource's devices."""
+
     ids: Literal["auto", "iommu-group"] = "auto"
     map: Mapping[str, ZoneId] = Field(default_factory=dict)
     publish: Publish | None = None
 
 
 class Inference(Model):
+    """The config's `inference:` section, for devices to which kubelet gives no zone."""
+
     publish: Publish = "auto"
     resources: Mapping[str, ResourceInference | None] = Field(default_factory=dict)
 
     def of(self, resource: str) -> ResourceInference:
+        """The settings of one resource."""
         return self.resources.get(resource) or ResourceInference()
 
     def publish_of(self, resource: str) -> Publish:
+        """How one resource's inferred zones are published."""
         return self.of(resource).publish or self.publish
 
 
 class PodPattern(Model):
+    """One entry of the config's `podExclude:` list."""
+
     namespace_pattern: str = "*"
     name_pattern: str = "*"
 
@@ -46,11 +54,14 @@ class PodPattern(Model):
         return self
 
     def matches(self, namespace: str, name: str) -> bool:
+        """Whether both globs match the pod."""
         return fnmatchcase(namespace, self.namespace_pattern) and fnmatchcase(name, self.name_pattern)
 
 
 @dataclass(frozen=True)
 class Rules:
+    """All that the flags and the config say about one node's object."""
+
     excluded_resources: frozenset[str] = frozenset()
     excluded_pods: tuple[PodPattern, ...] = ()
     namespace: str = ""
@@ -60,4 +71,5 @@ class Rules:
     fingerprint: FingerprintMethod | None = "all"
 
     def excludes(self, namespace: str, name: str) -> bool:
+        """Whether a pod is left out of the counts and the fingerprint."""
         return any(pattern.matches(namespace, name) for pattern in self.excluded_pods)

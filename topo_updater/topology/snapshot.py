@@ -1,4 +1,4 @@
-"""Everything that one cycle saw of a node."""
+"""The Snapshot, which is everything that one scan saw of a node, and its parts."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
@@ -13,15 +13,19 @@ STRICT_POLICIES = ("restricted", "single-numa-node")
 
 
 def hugepages_name(size_kib: int) -> str:
+    """The resource name of a page size, such as `hugepages-2Mi`."""
     return f"hugepages-{exact_size(size_kib * 1024)}"
 
 
 def is_memory(resource: str) -> bool:
+    """Whether a resource is memory or hugepages."""
     return resource == "memory" or (resource.startswith("hugepages-") and "/" not in resource)
 
 
 @dataclass(frozen=True)
 class NumaNode:
+    """One NUMA node as sysfs shows it."""
+
     id: int
     cpus: frozenset[int] = frozenset()
     """Online ones only."""
@@ -32,6 +36,7 @@ class NumaNode:
     distances: Mapping[int, int] = field(default_factory=dict)
 
     def memory_capacity(self) -> dict[str, int | None]:
+        """The bytes of memory and of each size of hugepages, by resource name."""
         pages = {
             hugepages_name(kib): None if count is None else count * kib * 1024
             for kib, count in self.hugepages.items()
@@ -41,6 +46,8 @@ class NumaNode:
 
 @dataclass(frozen=True)
 class KubeletConfig:
+    """The part of kubelet's configuration that admission depends on."""
+
     policy: Policy = "none"
     scope: Scope = "container"
     manages_cpu: bool = False
@@ -78,6 +85,8 @@ Devices = Mapping[str, tuple[DeviceGroup, ...]]
 
 @dataclass(frozen=True)
 class MemoryBlock:
+    """An amount of memory or hugepages on a set of zones."""
+
     resource: str
     size: int
     zones: tuple[int, ...]
@@ -94,6 +103,8 @@ class Resources:
 
 @dataclass(frozen=True)
 class Container:
+    """A container or sidecar as List shows it."""
+
     name: str
     resources: Resources = field(default_factory=Resources)
     claims: tuple[str, ...] = ()
@@ -102,6 +113,8 @@ class Container:
 
 @dataclass(frozen=True)
 class Pod:
+    """A pod as List shows it, with a few fields from the API server."""
+
     namespace: str
     name: str
     containers: tuple[Container, ...] = ()
@@ -113,6 +126,7 @@ class Pod:
 
     @property
     def key(self) -> str:
+        """`namespace/name`."""
         return f"{self.namespace}/{self.name}"
 
 
@@ -133,7 +147,7 @@ class KubeletState:
 
 @dataclass(frozen=True)
 class History:
-    """What earlier cycles saw of devices that kubelet no longer offers."""
+    """What earlier scans saw of devices that kubelet no longer offers."""
 
     zone_bound: frozenset[str] = frozenset()
     departed: Devices = field(default_factory=dict)
@@ -142,6 +156,8 @@ class History:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One consistent view of a node's hardware, kubelet and pods."""
+
     node_name: str
     machine: tuple[NumaNode, ...]
     config: KubeletConfig | None = None

@@ -1,23 +1,18 @@
-"""The result of accounting."""
+"""The result of accounting: what each zone has, and who uses it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from topo_updater.findings import Finding
 
 
-@dataclass(frozen=True)
-class ResourceInfo:
+class ResourceInfo(NamedTuple):
+    """The three amounts of one resource in one zone."""
+
     capacity: int = 0
     allocatable: int = 0
     available: int = 0
-
-    def __add__(self, other: "ResourceInfo") -> "ResourceInfo":
-        return ResourceInfo(
-            self.capacity + other.capacity,
-            self.allocatable + other.allocatable,
-            self.available + other.available,
-        )
 
 
 @dataclass(frozen=True, order=True)
@@ -34,7 +29,7 @@ class Allocation:
 
 @dataclass
 class ResourceUsage:
-    """What the count of CPUs, of memory and of devices each add to."""
+    """The amounts by resource and zone, while CPUs, memory and devices are being counted."""
 
     counted: dict[str, dict[int, ResourceInfo]] = field(default_factory=dict)
     inferred: dict[str, dict[int, ResourceInfo]] = field(default_factory=dict)
@@ -44,6 +39,8 @@ class ResourceUsage:
 
 @dataclass(frozen=True)
 class Zone:
+    """One zone as it is published."""
+
     id: int
     resources: Mapping[str, ResourceInfo]
     inferred: Mapping[str, ResourceInfo]
@@ -53,6 +50,8 @@ class Zone:
 
 @dataclass(frozen=True)
 class NodeUsage:
+    """The zones of a node, with the allocations and the findings behind their amounts."""
+
     zones: tuple[Zone, ...]
     node_wide: tuple[str, ...]
     """Resources that kubelet does not manage, and that each zone lists at the whole node's amount."""
@@ -61,4 +60,5 @@ class NodeUsage:
 
 
 def zone_name(zone_id: int) -> str:
+    """A zone's name in the object."""
     return f"node-{zone_id}"

@@ -1,0 +1,108 @@
+"""Snapshots for tests of the pure core."""
+
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from hack.testbed.api import zone_amounts
+from hack.testbed.machine import GIB, HUGEPAGES
+from hack.testbed.pods import GPU
+from hack.testbed.stand_in_kubelet import encode_allocatable, encode_list
+from topo_updater.formats.nrt import build_nrt
+from topo_updater.kubelet.pod_resources import parse_allocatable, parse_list
+from topo_updater.kubelet.state_files import StateFiles
+from topo_updater.topology.accounting import compute_usage
+from topo_updater.topology.rules import Rules
+from topo_updater.topology.snapshot import (
+    Container,
+    DeviceGroup,
+    KubeletConfig,
+    MemoryBlock,
+    NumaNode,
+    Pod,
+    Resources,
+    Snapshot,
+)
+
+DATA = Path(__file__).parent.parent / "data"
+STRICT = KubeletConfig("single-numa-node", manages_cpu=True, manages_memory=True)
+MACHINE = tuple(
+    NumaNode(
+        zone,
+        frozenset([*range(8 * zone, 8 * zone + 8), *range(8 * zone + 16, 8 * zone + 24)]),
+        32 * GIB,
+        HUGEPAGES,
+        {zone: 10, 1 - zone: 21},
+    )
+    for zone in (0, 1)
+)
+
+
+def group(ids, *zones, **more):
+    return DeviceGroup(frozenset(ids.split()), zones, **more)
+
+
+def holder(name, cpus=(), memory=(), gpus=(), **more):
+    resources = Resources(frozenset(cpus), tuple(memory), {GPU: tuple(gpus)} if gpus else {})
+    return Pod("default", name, (Container("app", resources),), **more)
+
+
+def scene(*pods, gpus=None, **more):
+    """The test bed's machine, with two GPUs on each zone."""
+    gpus = (group("g0 g1", 0), group("g2 g3", 1)) if gpus is None else tuple(gpus)
+    memory = (MemoryBlock("memory", 28 * GIB, (0,)), MemoryBlock("memory", 29 * GIB, (1,)))
+    offered = Resources(frozenset(range(32)) - {0, 16}, memory, {GPU: gpus} if gpus else {})
+    machine = tuple(replace(node, hugepages={}) for node in MACHINE)
+    return replace(Snapshot("node", machine, STRICT, offered, pods), **more)
+
+
+def recording(name, uids=None):
+    replies = json.loads((DATA / f"recordings/{name}.json").read_text())
+    pods = tuple(
+        replace(pod, uid=(uids or {}).get(pod.name, "")) for pod in parse_list(encode_list(replies["List"]))
+    )
+    snapshot = Snapshot(
+        "node",
+        MACHINE,
+        STRICT,
+        parse_allocatable(encode_allocatable(replies["GetAllocatableResources"])),
+        pods,
+    )
+    files = DATA / f"recordings/{name}.statefiles.json"
+    return (
+        replace(snapshot, state=read_state(json.loads(files.read_text()))[0]) if files.exists() else snapshot
+    )
+
+
+def read_state(files):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "device-plugins").mkdir()
+        for path, content in files.items():
+            (folder / path).write_text(content if isinstance(content, str) else json.dumps(content))
+        return StateFiles(folder, folder / "device-plugins").read()
+
+
+def nrt_of(snapshot, **rules):
+    return build_nrt(snapshot, compute_usage(snapshot, Rules(**rules)), Rules(**rules))
+
+
+def amounts(snapshot, resource, field="available", **rules):
+    return zone_amounts(nrt_of(snapshot, **rules), resource, field)
+
+
+def kinds(snapshot, **rules):
+    return [str(finding.kind) for finding in compute_usage(snapshot, Rules(**rules)).findings]
+
+
+def assert_valid(nrt):
+    zones = nrt["zones"]
+    assert [zone["name"] for zone in zones] == [f"node-{index}" for index in range(len(zones))]
+    assert len(zones) <= 64
+    names = [[resource["name"] for resource in zone.get("resources", ())] for zone in zones]
+    assert all(listed == sorted(set(names[0])) for listed in names)
+    for zone in zones:
+        assert {cost["name"] for cost in zone.get("costs", ())} <= {other["name"] for other in zones}
+        for one in zone.get("resources", ()):
+            assert 0 <= int(one["available"]) <= int(one["allocatable"]) <= int(one["capacity"])

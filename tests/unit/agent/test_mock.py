@@ -1,0 +1,159 @@
+"""The advertiser, the writer of the Node's status and the remover of the startup taint."""
+
+import socket
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from tests.support.snapshots import scene
+from tests.support.virtual import settings_of
+from topo_updater.agent.mock.advertiser import Advertiser
+from topo_updater.agent.mock.node_status import NodeStatusWriter
+from topo_updater.agent.mock.plugins import Plugins
+from topo_updater.agent.mock.taint import TaintRemover
+from topo_updater.agent.publishing.scanner import Scan
+from topo_updater.cluster.config_maps import ConfigMapInformers
+from topo_updater.collect.mock_inputs import MockInputs
+from topo_updater.collect.mock_observer import MockObserver
+from topo_updater.config.file import Config
+from topo_updater.kubelet.plugin_sockets import new_socket
+from topo_updater.runtime import Value
+
+SEATS = {"name": "a/seats", "count": 50_000}
+TAINT = {"key": "a/wait", "alsoExpect": [{"name": "a/gpu"}]}
+CARD = {"hami.io/node-nvidia-register": "a,10,15360,100,T4,0,true:"}
+
+
+class Rig:
+    """The watch brings each patch of the Node at once, unless `echo` is off."""
+
+    def __init__(self, world, folder, *flags, **mock):
+        manager, informers, clock = world.manager, world.informers, world.clock
+        self.world, self.echo, self.unpublished = world, True, Value(None)
+        config, scan = Value(Config.read({"mock": mock})), Value(Scan(0, scene(), None, None, None, False))
+        inputs = MockInputs(settings_of(*flags), ConfigMapInformers(world.client))
+        status, observer, plugins = (
+            NodeStatusWriter(informers, clock),
+            MockObserver(folder, clock),
+            Plugins(folder, clock),
+        )
+        self.advertiser = Advertiser(manager, informers, config, scan, inputs, observer, plugins, status)
+        remover = TaintRemover(
+            manager, informers, config, self.advertiser.desired, lambda: self.unpublished.value
+        )
+        manager.add("advertiser", self.advertiser, informers.changed, status.may_write)
+        manager.add("status", status, status.target, informers.changed)
+        manager.add("taint", remover, informers.changed, self.advertiser.desired, self.unpublished)
+        world.set_node()
+        world.set_pods()
+        self._call, world.client.call = world.client.call, self.call
+
+    @property
+    def node(self):
+        return self.world.informers.node.cache.only
+
+    def edit(self, amounts=None, annotations=None, **more):
+        def merged(old, new):
+            return {key: value for key, value in {**old, **(new or {})}.items() if value is not None}
+
+        amounts = {name: int(amount) for name, amount in merged(self.node.capacity, amounts).items()}
+        more |= {
+            "annotations": merged(self.node.annotations, annotations),
+            "version": f"{self.node.version}+",
+        }
+        edited = replace(self.node, capacity=amounts, allocatable=amounts, **more)
+        self.world.fill(self.world.informers.node, items={"node": edited})
+
+    def call(self, method, path, query, body):
+        self._call(method, path, query, body)
+        if self.echo and "status" in body:
+            self.edit(body["status"]["capacity"], body["metadata"]["annotations"])
+        elif self.echo:
+            self.edit(taints=tuple(body["spec"]["taints"] or ()))
+
+
+def test_a_value_is_written_once_and_again_when_it_is_wiped(world, short_path):
+    rig = Rig(world, short_path, resources=[SEATS])
+    world.run(3600)
+    rig.edit({"a/seats": 0})
+    world.run(3600)
+    assert (world.client.times(), rig.node.capacity) == ([0, 3600], {"a/seats": 50_000})
+    assert rig.advertiser.advertised.value.counts == {("a/seats", "node-status"): 50_000}
+
+
+def test_shares_outlast_a_closed_gate_by_five_minutes(world, short_path):
+    (short_path / "hami.yaml").touch()
+    rig = Rig(
+        world, short_path, f"--device-config-file={short_path}/hami.yaml", hami={"transport": "node-status"}
+    )
+    rig.edit({"nvidia.com/gpu": 10}, CARD)
+    world.run(1)
+    for gpus, seconds in ((0, 299), (10, 1), (0, 299)):
+        rig.edit({"nvidia.com/gpu": gpus})
+        world.run(seconds)
+        assert rig.node.capacity["nvidia.com/gpumem"] == 15360
+    world.run(2)
+    assert rig.node.capacity == {"nvidia.com/gpu": 0}
+
+
+def test_another_daemon_is_a_rival_only_after_two_minutes_and_its_death_is_noticed(world, short_path):
+    rig = Rig(world, short_path, resources=[SEATS])
+    with socket.socket(socket.AF_UNIX) as other:
+        other.bind(str(new_socket(short_path, "a/seats")))
+        other.listen(1000)
+        world.run(119)
+        assert not world.findings()
+        world.run(3)
+        assert "another topo-updater" in world.findings()["mock-rival"] and not rig.node.capacity
+    world.run(2)
+    assert (rig.node.capacity, world.findings()) == ({"a/seats": 50_000}, {})
+
+
+def test_a_plugin_that_cannot_register_is_reported_after_ten_seconds(world, short_path):
+    Rig(world, short_path, resources=[{"name": "a/few", "count": 3}])
+    world.run(9.9)
+    assert not world.findings()
+    world.run(2.2)
+    assert "kubelet.sock is not there" in world.findings()["mock-unregistered"]
+
+
+def test_a_forbidden_write_is_tried_once_a_minute_until_the_permission_comes(world, short_path):
+    rig = Rig(world, short_path, resources=[{**SEATS, "count": 500_000}])
+    world.client.status = 403
+    for step in range(1200):
+        rig.edit({"cpu": step})
+        world.run(1)
+    assert all(29.99 <= after - before <= 60.01 for before, after in pairwise(world.client.times()[10:]))
+    assert {"api-forbidden", "mock-held-back"} == world.findings().keys()
+    world.client.status = None
+    world.run(60)
+    assert (rig.node.capacity["a/seats"], world.findings()) == (500_000, {})
+
+
+@pytest.mark.parametrize(
+    "mock", [{"resources": [SEATS]}, {"startupTaint": "a/wait"}], ids=["status", "taint"]
+)
+def test_conflicts_are_no_finding_and_a_node_that_stays_stale_is_listed_again(world, short_path, mock):
+    rig = Rig(world, short_path, **mock)
+    rig.edit(taints=({"key": "a/wait"},))
+    world.client.status = 409
+    world.run(60)
+    assert len(world.client.calls) < 30 and not world.findings()
+    assert len(world.relists) == 3 and 5 <= world.relists[0] <= 10
+
+
+def test_after_two_minutes_the_taint_says_what_it_waits_for(world, short_path):
+    rig = Rig(world, short_path, startupTaint=TAINT)
+    rig.edit(taints=({"key": "a/wait"}, {"key": "other"}))
+    rig.unpublished.set("not yet")
+    world.run(119)
+    assert not world.findings()
+    world.run(2)
+    assert "waits for a/gpu; the NodeResourceTopology (not yet)" in world.findings()["startup-taint-waiting"]
+    rig.edit({"a/gpu": 8})
+    world.run(3600)
+    assert "a/gpu" not in world.findings()["startup-taint-waiting"] and not world.client.calls
+    rig.unpublished.set(None)
+    world.run()
+    assert (rig.node.taints, world.findings()) == (({"key": "other"},), {})

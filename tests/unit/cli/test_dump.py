@@ -1,0 +1,129 @@
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from hack.testbed.api import zone_amounts
+from hack.testbed.machine import GIB
+from hack.testbed.pods import GPU
+from hack.testbed.stand_in_kubelet import StandInKubelet
+from tests.support.snapshots import DATA, STRICT, group, holder, scene
+from topo_updater.formats.snapshot import SavedSnapshot, save
+from topo_updater.topology.rules import Rules
+from topo_updater.topology.snapshot import Container, Location, NumaNode, Pod, Resources
+
+SAVED = DATA / "snapshot-v1.json"
+UUID = "GPU-0a1b2c3d-0000-1111-2222-123456789012"
+
+
+@pytest.fixture
+def table(cli, tmp_path):
+    def render(snapshot):
+        save(SavedSnapshot(snapshot, Rules()), str(tmp_path / "node.json"), "now")
+        return cli("dump", "--from", tmp_path / "node.json")[1]
+
+    return render
+
+
+def test_without_kubelet_it_shows_the_hardware_and_says_so(cli):
+    status, output, _ = cli("dump")
+    assert status == 0 and "kubelet was not reached" in output and "\nnode-" in output
+
+
+def test_a_snapshot_of_version_1_opens_whole(cli, tmp_path):
+    status, output, _ = cli("dump", "--from", SAVED, "--save", tmp_path / "again.json")
+    assert (status, output) == (0, (DATA / "snapshot-v1.txt").read_text())
+    stored, again = (json.loads(path.read_text()) for path in (SAVED, tmp_path / "again.json"))
+    assert all(again[part].items() >= stored[part].items() for part in ("snapshot", "rules", "hardware"))
+
+
+def test_json_and_yaml_say_the_same(cli):
+    assert json.loads(cli("dump", "--from", SAVED, "-ojson")[1]) == yaml.safe_load(
+        cli("dump", "--from", SAVED, "-oyaml")[1]
+    )
+
+
+def test_devices_are_listed_with_their_source_and_a_snapshot_replays_them(cli, tmp_path):
+    with StandInKubelet(tmp_path) as kubelet:
+        kubelet.machine.add_pci("0000:3b:00.0", 1, "nvidia")
+        kubelet.machine.add_nvidia_procfs(UUID, "0000:3b:00.0", 0)
+        kubelet.set_devices(
+            {GPU: {f"{UUID}-{n}": None for n in range(10)}, "a/nic": {"0000:3b:00.0": [0], "7": None}}
+        )
+        kubelet.admit("p", [1, 2], {GPU: [f"{UUID}-3"]})
+        live = cli("dump", *kubelet.flags, "-o", "json", "--save", tmp_path / "node.json")[1]
+        assert zone_amounts(json.loads(cli("dump", *kubelet.flags, "-o", "nrt")[1]), "cpu") == [12, 16]
+    report = json.loads(live)
+    rows = [
+        (one["device"], one["available"], one["zones"], one["source"], one["driver"])
+        for one in report["devices"]
+    ]
+    assert rows == [
+        ("0000:3b:00.0", 1, ["node-0"], "kubelet", "nvidia"),
+        ("7", 1, [], "", ""),
+        (UUID, 9, ["node-1"], "procfs", "nvidia"),
+    ]
+    assert "against kubelet" in report["devices"][0]["note"] and "bare number" in report["devices"][1]["note"]
+    assert cli("dump", "--from", tmp_path / "node.json", "-o", "json")[1] == live
+
+
+def test_eight_zones_and_250_pods_stay_readable(table):
+    machine = tuple(NumaNode(zone, frozenset(range(32 * zone, 32 * zone + 32)), GIB) for zone in range(8))
+    pods = [holder(f"a-rather-long-pod-name-{index}-7d9f8c6b5-x7k2p", [index]) for index in range(250)]
+    lines = table(
+        scene(
+            *pods,
+            machine=machine,
+            allocatable=Resources(frozenset(range(256))),
+            config=replace(STRICT, policy="none"),
+        )
+    ).splitlines()
+    assert max(map(len, lines)) <= 100 and len(lines) < 80 and "and 28 more" in " ".join(lines)
+
+
+def test_outside_text_cannot_steer_the_terminal(table):
+    nasty = "\x1b[2J\r" + "x" * 5000
+    claimed = Pod("n", nasty, (Container("c", claims=(nasty,)),))
+    output = table(scene(claimed, gpus=[group(nasty.replace("\r", ""), location=Location(reason=nasty))]))
+    assert (
+        all(line.isprintable() and len(line) <= 100 for line in output.split("\n")) and "DRA claims" in output
+    )
+
+
+def test_any_name_prints_in_an_ascii_locale(table):
+    sys.stdout.reconfigure(encoding="ascii")
+    assert "Zo\\xeb" in table(scene(node_name="Zo\xeb"))
+
+
+def test_colour_only_on_a_terminal_and_never_under_no_color(table, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b" not in table(scene())
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "\x1b[" in table(scene())
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b" not in table(scene())
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda text: text[:500], "not a snapshot"),
+        (lambda text: "{}", "its kind is not"),
+        (lambda text: "[" * 100_000, "not a snapshot"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 2}), "upgrade topo-updater"),
+        (lambda text: text.replace('"node_name"', '"name"'), "damaged at snapshot.node_name"),
+    ],
+)
+def test_a_bad_snapshot_exits_2_and_names_the_cause(cli, tmp_path, edit, message):
+    (tmp_path / "node.json").write_text(edit(SAVED.read_text()))
+    status, _, errors = cli("dump", "--from", tmp_path / "node.json")
+    assert status == 2 and message in errors
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_snapshot_that_a_windows_shell_saved_opens(cli, tmp_path, encoding):
+    (tmp_path / "node.json").write_text(SAVED.read_text(), encoding, newline="\r\n")
+    assert cli("dump", "--from", tmp_path / "node.json") == cli("dump", "--from", SAVED)

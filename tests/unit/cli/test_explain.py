@@ -1,0 +1,141 @@
+import io
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from hack.testbed.machine import GIB
+from hack.testbed.pods import GPU, limits, pod
+from tests.support.snapshots import STRICT, group, holder, scene
+from topo_updater.formats.snapshot import SavedSnapshot, save
+from topo_updater.topology.rules import Rules
+
+BUSY = scene(
+    holder("trainer", range(1, 8), uid="u", gpus=[group("g2 g3", 1)], requests={"cpu": 7000, "a/seats": 3}),
+    node_allocatable={"pods": 110, "memory": 57 * GIB, "a/seats": 4},
+    node_millicpus=30_000,
+)
+TEMPLATE = {"spec": pod("p", limits("2000m", 1, "1.5Gi"))["spec"]}
+
+
+@pytest.fixture
+def explain(cli, tmp_path):
+    def run(manifest, *flags, snapshot=BUSY, **config):
+        save(
+            SavedSnapshot(replace(snapshot, config=replace(STRICT, **config)), Rules()),
+            str(tmp_path / "node.json"),
+            "now",
+        )
+        content = manifest if isinstance(manifest, str | bytes) else yaml.safe_dump(manifest)
+        (tmp_path / "pod.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return cli("explain", "--from", tmp_path / "node.json", tmp_path / "pod.yaml", *flags)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        {"kind": "Pod", "status": {"phase": "Failed"}, **TEMPLATE},
+        {"kind": "Deployment", "spec": {"template": TEMPLATE}},
+        {"kind": "CronJob", "spec": {"jobTemplate": {"spec": {"template": TEMPLATE}}}},
+        {"kind": "PyTorchJob", "spec": {"pytorchReplicaSpecs": {"Worker": {"template": TEMPLATE}}}},
+        {"kind": "List", "items": [{"kind": "Service"}, {"kind": "Pod", **TEMPLATE}]},
+        {"kind": "PodList", "items": [TEMPLATE]},
+        json.dumps({"kind": "Pod", **TEMPLATE}),
+        f"kind: Service\n---\n# comment\n{yaml.safe_dump({'kind': 'Pod', **TEMPLATE})}---\n".replace(
+            "\n", "\r\n"
+        ).encode("utf-8-sig"),
+    ],
+    ids=range(8),
+)
+def test_pods_are_found_as_people_write_them(explain, manifest):
+    status, output, _ = explain(manifest, "-o", "json")
+    (found,) = json.loads(output)["pods"]
+    assert (status, found["containers"]) == (0, [{"name": "app-0", "zones": [["node-0"]]}])
+
+
+def test_a_refusal_says_per_zone_what_is_short_and_who_holds_it(explain):
+    assert explain(pod("p", limits(8, 1)))[:2] == (
+        1,
+        """\
+On node, policy single-numa-node, scope container:
+
+Pod default/p: does not fit (TopologyAffinityError)
+  No single zone has all that the container app-0 needs.
+  node-0: needs 8 cpu, has 7 free
+    held by default/trainer (7)
+  node-1: needs 1 example.com/gpu, has 0 free
+    held by default/trainer (2)
+""",
+    )
+
+
+@pytest.mark.parametrize(
+    ("manifest", "config", "expected"),
+    [
+        (pod("p", limits(8, 1)), {"policy": "best-effort"}, "fits"),
+        (pod("p", limits(8, 1)), {"policy": "restricted"}, "TopologyAffinityError"),
+        (pod("p", limits(gpu=3)), {"policy": "none"}, "UnexpectedAdmissionError"),
+        (pod("p", limits(6), limits(12)), {}, "app-1: node-1"),
+        (pod("p", limits(6), limits(12)), {"scope": "pod"}, "the pod as a whole"),
+        (pod("p", limits(gpu=2), init=[limits(gpu=2)]), {}, "fits"),
+        (pod("p", limits(gpu=2), sidecars=[limits(gpu=1)]), {}, "TopologyAffinityError"),
+        (pod("p", {"cpu": "23500m"}), {}, "needs 23.5 cpu, has 23 free"),
+        (pod("p", {"a/seats": 2}), {}, "OutOfa/seats"),
+        (pod("p", {"a/unknown": 2}), {}, "This node has no a/unknown"),
+        (pod("trainer"), {}, "already runs here"),
+        (pod("p", limits(2)), {"options": frozenset(["full-pcpus-only"])}, "full-pcpus-only, which is not"),
+    ],
+)
+def test_verdicts(explain, manifest, config, expected):
+    status, output, _ = explain(manifest, **config)
+    assert expected in output and status == (": fits" not in output)
+
+
+def test_a_resource_whose_plugin_is_away_still_has_its_topology(explain):
+    away = replace(BUSY, allocatable=replace(BUSY.allocatable, devices={}), node_capacity={GPU: 4})
+    output = explain(pod("p", limits(2, 1)), snapshot=away)[1]
+    assert "TopologyAffinityError" in output and f"needs 1 {GPU}, has 0 free" in output
+
+
+def with_resources(resources):
+    return f"kind: Pod\nspec: {{containers: [{{name: c, {resources}}}]}}"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "holds no Pod"),
+        ("just words", "not a Kubernetes object"),
+        ("kind: Pod\nspec:", "containers: is missing"),
+        ("kind: Job\nspec: {template: {spec: {contaners: [{}]}}}", "did you mean containers?"),
+        (with_resources("resources: , limits: {cpu: 1}"), "limits belongs under resources"),
+        (with_resources("resource: {}"), "did you mean resources?"),
+        (with_resources("resources: {limit: {}}"), "did you mean limits?"),
+        (with_resources("resources: {limits: {memroy: 1Gi}}"), "did you mean memory?"),
+        (with_resources("resources: {limits: {memory: 1GB}}"), "memory: '1GB' is not a quantity"),
+        (with_resources(f"resources: {{limits: {{{GPU}: 0.5}}}}"), "a whole number"),
+        (with_resources("resources: {limits: {cpu: 1}, requests: {cpu: 2}}"), "above its limit"),
+        pytest.param("#" * (2 << 20), "limit of 1 MiB", id="large"),
+    ],
+)
+def test_a_wrong_file_exits_2_and_names_the_cause(explain, text, message):
+    status, output, errors = explain(text)
+    assert (status, output) == (2, "") and message in errors
+
+
+def test_a_device_request_without_its_limit_gets_a_note(explain):
+    assert "API server refuses" in explain(with_resources(f"resources: {{requests: {{{GPU}: 1}}}}"))[1]
+
+
+def test_null_values_are_no_values(explain):
+    assert explain(with_resources("resources: {limits: {cpu: ~}, requests: }, restartPolicy: null"))[0] == 0
+
+
+def test_without_kubelet_it_does_not_guess(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(json.dumps(pod("p")).encode())))
+    status, output, _ = cli("explain", "-")
+    assert status == 1 and "cannot tell" in output and "kubelet was not reached" in output

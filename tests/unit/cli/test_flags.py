@@ -1,0 +1,86 @@
+import pytest
+
+from topo_updater import __version__
+from topo_updater.cli.flags import parse_command_line
+from topo_updater.cli.main import COMMANDS
+from topo_updater.cli.run import COMMAND
+
+
+def settings(line, **environ):
+    return parse_command_line(COMMAND, line.split(), environ)[0]
+
+
+@pytest.mark.parametrize(
+    "line", ["-sleep-interval=1m30s", "--sleep-interval 90s", "-sleep-interval 1s --sleep-interval=1.5m"]
+)
+def test_flags_follow_gos_rules(line):
+    assert settings(line).sleep_interval == 90
+
+
+def test_all_of_nfds_flags_are_taken():
+    found = settings(
+        "-oneshot -no-publish=F -kubeconfig=/k -port=8081 -watch-namespace=* "
+        "-kubelet-config-uri=file:///c -v=4 "
+        "-api-auth-token-file=/t -podresources-socket=unix:///s -config=/f "
+        "-pods-fingerprint=false -kubelet-state-dir= "
+        "-vmodule=a=1 -log_dir /x -log_file=/y -log_file_max_size=1 -log_backtrace_at=a:1 -stderrthreshold=2 "
+        "-logtostderr -alsologtostderr=false -add_dir_header -one_output -skip_headers -skip_log_headers"
+    )
+    assert (found.oneshot, found.no_publish, found.pods_fingerprint, found.port) == (True, False, False, 8081)
+    assert (list(map(str, found.pod_resources_sockets)), found.watch_namespace) == (["/s"], "")
+
+
+def test_flags_beat_the_environment():
+    assert settings("", NODE_NAME="a", TOPO_FLAG_PORT="9").port == 9
+    assert settings("", NODE_NAME="a").node_name == "a"
+    assert settings("--node-name=b", NODE_NAME="a").node_name == "b"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("dump -sleep-intervall=3s", "did you mean --sleep-interval?"),
+        ("dump -sleep-interval=60", "--sleep-interval: '60' is not a duration; give a unit"),
+        ("dump -pods-fingerprint false", "only as --flag=value"),
+        ("dump --colour", "unrecognized arguments: --colour; see --help"),
+        ("dump --port=--", "'--' is not a whole number"),
+        ("dump -oneshott", "did you mean --oneshot?"),
+        ("dump --port", "--port needs a value"),
+        ("dump --port=70000", "from 0 to 65535"),
+        ("dump --node-name=../x", "not a Node name"),
+        ("dump -o jsno", "did you mean json?"),
+        ("dump --kubelet-config-uri=http://x", "must start with https:// or file://"),
+        ("dump --kubeconfig=/nowhere", "cannot use the kubeconfig /nowhere"),
+        ("dump --watch --from=x", "leave out --from"),
+        ("dumb", "did you mean dump?"),
+        ("explain", "needs POD.yaml"),
+        ("overlay", "no API server is configured"),
+        ("overlay --from-config --config=/nowhere", "does not exist"),
+        ("", "name a command first"),
+    ],
+)
+def test_wrong_usage_exits_2_with_the_fix(cli, line, message):
+    status, output, errors = cli(*line.split())
+    assert (status, output) == (2, "") and message in errors
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_examples_and_version_works(cli, command):
+    status, output, _ = cli(command, "--help")
+    assert status == 0 and f"examples:\n  topo-updater {command}" in output
+    assert cli(command, "-version") == cli("--version") == (0, f"topo-updater {__version__}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("command", "shown", "hidden"),
+    [
+        ("run", "--port --dev-root", "--output --vmodule"),
+        ("dump", "--save --sysfs-root --pods-fingerprint", "--port --sleep-interval --dev-root"),
+        ("explain", "--from --kubelet-state-dir", "--pods-fingerprint --oneshot"),
+        ("doctor", "--no-publish --dev-root", "--port"),
+        ("overlay", "--from-config --kubeconfig", "--node-name --sysfs-root"),
+    ],
+)
+def test_help_shows_only_the_flags_that_matter(cli, command, shown, hidden):
+    words = set(cli(command, "--help")[1].split())
+    assert set(shown.split()) <= words and not set(hidden.split()) & words

@@ -1,0 +1,150 @@
+from itertools import pairwise
+
+import pytest
+
+from topo_updater.cluster.client import ApiError
+from topo_updater.cluster.config_maps import ConfigMapInformers
+from topo_updater.cluster.informer import Informer, Selection
+from topo_updater.cluster.node_informers import Expectations
+
+
+def found(name, version, **more):
+    return {"metadata": {"name": name, "resourceVersion": version}, **more}
+
+
+class Server:
+    """Answers lists and gets. Each watch brings the next of `watches`, and then lasts until its timeout."""
+
+    def __init__(self, clock):
+        self.clock, self.requests, self.watches, self.faults = clock, [], [], {}
+        self.items = [found("a", "1", data="first")]
+
+    def call(self, method, path, query=None):
+        self._request("list" if query else "get", query or {})
+        return {"metadata": {"resourceVersion": "5"}, "items": self.items} if query else self.items[0]
+
+    def open(self, method, path, query, timeout):
+        self._request("watch", query)
+        self._seconds = int(query["timeoutSeconds"])
+        return self
+
+    def objects(self):
+        for event in self.watches.pop(0) if self.watches else ():
+            if event == "cut":
+                return
+            yield {"type": event[0], "object": event[1]}
+        self.clock.sleep(self._seconds)
+
+    def interrupt(self):
+        pass
+
+    def _request(self, verb, query):
+        self.requests.append((verb, query.get("resourceVersion"), self.clock.now()))
+        if verb in self.faults:
+            raise ApiError(self.faults[verb], "made-up fault")
+
+    def verbs(self):
+        return [(verb, version) for verb, version, _ in self.requests]
+
+    def gaps(self, verb):
+        return [b - a for a, b in pairwise(at for made, _, at in self.requests if made == verb)]
+
+
+@pytest.fixture
+def server(world):
+    return Server(world.clock)
+
+
+@pytest.fixture
+def informer(world, server):
+    made = Informer(server, Selection("/things", "metadata.name", "a"), lambda one: one.get("data"))
+    made.start(world.manager)
+    return made
+
+
+def run(world, times):
+    for _ in range(times):
+        world.clock.sleep(world.manager.loops[0].run_if_due() + 1e-9)
+
+
+def test_it_lists_once_and_renews_its_watch_from_the_last_version(world, server, informer):
+    changes = []
+    informer.changed.subscribe(lambda: changes.append(dict(informer.cache.items)))
+    server.watches = [
+        [("MODIFIED", found("a", "6", data="first")), ("MODIFIED", found("a", "7", data="second"))],
+        [("DELETED", found("a", "8")), ("BOOKMARK", found("", "9"))],
+    ]
+    run(world, 50)
+    assert changes == [{"a": "first"}, {"a": "second"}, {}]
+    assert server.verbs() == [("list", "0"), ("watch", "5"), ("watch", "7"), *[("watch", "9")] * 48]
+    assert 150 <= min(server.gaps("watch")) < 200 < 250 < max(server.gaps("watch")) <= 300.001
+
+
+def test_an_expired_watch_lists_again_and_is_no_error(world, server, informer):
+    server.watches = [[("ERROR", {"code": 410})]]
+    run(world, 1)
+    assert informer.cache.error is None
+    run(world, 1)
+    assert server.verbs() == [("list", "0"), ("watch", "5"), ("list", "5"), ("watch", "5")]
+
+
+def test_in_an_outage_it_keeps_its_items_and_backs_off_to_ten_seconds(world, server, informer):
+    run(world, 1)
+    server.faults = {"watch": 0}
+    run(world, 30)
+    assert (informer.cache.items, informer.cache.error.status) == ({"a": "first"}, 0)
+    assert all(5 <= gap <= 10.001 for gap in server.gaps("watch")[-20:])
+    server.faults = {}
+    run(world, 1)
+    assert informer.cache.error is None and [verb for verb, _ in server.verbs()].count("list") == 1
+
+
+def test_a_server_that_ends_each_watch_at_once_is_not_hammered(world, server, informer):
+    server.watches = [["cut"]] * 20
+    run(world, 20)
+    assert server.gaps("watch")[-1] >= 5
+
+
+def test_a_role_that_allows_only_get_is_polled_once_a_minute(world, server, informer):
+    server.faults = {"list": 403, "watch": 403}
+    run(world, 20)
+    server.items = [found("a", "2", data="second")]
+    run(world, 1)
+    assert (informer.cache.only, informer.cache.forbidden) == ("second", True)
+    assert all(30 <= gap <= 60.001 for gap in server.gaps("get")[-10:])
+
+
+def test_an_informer_runs_from_the_first_reference_to_the_last(world, server):
+    config_maps = ConfigMapInformers(server, world.manager)
+    assert config_maps.follow({"ops/a"}) == {}
+    run(world, 1)
+    assert (config_maps.follow({"ops/a"}), len(world.manager.loops)) == ({"ops/a": "first"}, 1)
+    assert (config_maps.follow(set()), world.manager.loops) == ({}, [])
+
+
+def test_a_change_that_does_not_arrive_makes_all_watches_anew_once(world):
+    world.set_pods()
+    expectations = Expectations(world.informers, world.informers.pods)
+    for missing, delay in ((["a"], 5), (["b"], 5), (["b"], 1), (["b"], None), (["b"], None)):
+        assert expectations.check(missing) == delay
+        world.clock.sleep(4)
+    assert world.relists == [12] * 3
+
+
+def test_nothing_is_expected_of_an_informer_that_is_retrying(world):
+    world.fill(world.informers.pods, items={}, error=ApiError(0, "away"))
+    expectations = Expectations(world.informers, world.informers.pods)
+    for _ in range(3):
+        assert expectations.check(["a"]) is None
+        world.clock.sleep(60)
+    assert not world.relists
+
+
+def test_a_failure_from_before_the_server_was_reached_is_no_answer(world):
+    informers = world.informers
+    world.fill(informers.pods, error=ApiError(0, "away"), failed_at=1)
+    world.fill(informers.nrt, error=ApiError(403, "no"))
+    world.fill(informers.node, items={}, listed_at=2)
+    assert not informers.synced.value
+    world.fill(informers.pods, failed_at=3)
+    assert informers.synced.value

@@ -1,0 +1,49 @@
+"""Which source of kubelet's configuration is read, and when."""
+
+import pytest
+
+from tests.support.virtual import settings_of
+from topo_updater.collect import kubelet_config
+from topo_updater.findings import FindingError, Kind
+from topo_updater.topology.snapshot import KubeletConfig
+
+
+class Rig:
+    def __init__(self, world, folder):
+        (folder / "config.yaml").touch()
+        self.clock, self.reads, self.configz_fault = world.clock, {"https": [], "file": []}, ""
+        settings = settings_of(f"--kubelet-state-dir={folder}", "--node-address=127.0.0.1")
+        self.reader = kubelet_config.KubeletConfigReader(settings, world.informers)
+        world.manager.add("reader", self.reader)
+
+    def read(self, uri, *_):
+        scheme = uri.partition(":")[0]
+        self.reads[scheme].append(round(self.clock.now()))
+        if scheme == "https" and self.configz_fault:
+            raise FindingError(Kind.KUBELET_CONFIG_UNREADABLE, "kubelet", self.configz_fault)
+        return KubeletConfig("restricted" if scheme == "https" else "none")
+
+
+@pytest.fixture
+def rig(world, tmp_path, monkeypatch):
+    made = Rig(world, tmp_path)
+    monkeypatch.setattr(kubelet_config, "read_kubelet_config", made.read)
+    return made
+
+
+def test_configz_is_read_every_ten_minutes_and_the_file_never_replaces_it(world, rig):
+    world.run(1300)
+    assert rig.reads == {"https": [0, 600, 1200], "file": []}
+    rig.configz_fault = "refused"
+    world.run(600)
+    assert (rig.reader.config.value.policy, rig.reads["file"]) == ("restricted", [])
+    assert world.findings() == {"kubelet-config-unreadable": "refused"}
+
+
+def test_the_file_serves_until_configz_answers(world, rig):
+    rig.configz_fault = "refused"
+    world.run(3600)
+    assert (rig.reader.config.value.policy, world.findings(), len(world.log)) == ("none", {}, 1)
+    rig.configz_fault = ""
+    world.run(60)
+    assert rig.reader.config.value.policy == "restricted"

@@ -1,0 +1,148 @@
+"""Wires the daemon together. docs/architecture.md tells the same story in words.
+
+Each `manager.add(name, reconciler, *signals)` gives a reconciler a thread, and lists all that wakes it. A
+Value is a signal too: it fires when the reconciler that owns it publishes something new.
+"""
+
+from contextlib import ExitStack
+
+import structlog
+
+from topo_updater import __version__
+from topo_updater.agent.config_reloader import ConfigReloader
+from topo_updater.agent.events import EventRecorder
+from topo_updater.agent.gauges import Gauges
+from topo_updater.agent.host_events import HostEvents
+from topo_updater.agent.metrics import REGISTRY
+from topo_updater.agent.mock.advertiser import Advertised, Advertiser
+from topo_updater.agent.mock.node_status import NodeStatusWriter
+from topo_updater.agent.mock.plugins import Plugins
+from topo_updater.agent.mock.taint import TaintRemover
+from topo_updater.agent.publishing.publisher import Publisher
+from topo_updater.agent.publishing.scanner import Scanner
+from topo_updater.agent.server import Server
+from topo_updater.cluster.client import Client
+from topo_updater.cluster.config_maps import ConfigMapInformers
+from topo_updater.cluster.node_informers import NodeInformers
+from topo_updater.cluster.node_writer import NodeWriter
+from topo_updater.collect.collector import Collector
+from topo_updater.collect.kubelet_config import KubeletConfigReader
+from topo_updater.collect.mock_inputs import MockInputs, read_device_config
+from topo_updater.collect.mock_observer import MockObserver
+from topo_updater.config.file import uses_mock
+from topo_updater.config.settings import Settings
+from topo_updater.runtime import Manager, Signal, Value, Wakeup, timings
+
+log = structlog.get_logger()
+
+
+class Agent:
+    """The daemon of one node."""
+
+    def __init__(self, settings: Settings, manager: Manager) -> None:
+        self._settings, self._manager, self._cleanup = settings, manager, ExitStack()
+
+        # Sources: the host's files and hardware, the config file, and the API server.
+        self._host = host = HostEvents(settings, manager)
+        reloader = ConfigReloader(settings.config, manager.clock)
+        manager.add("config reloader", reloader, host.config_file, manager.resync)
+        self._config = config = reloader.config
+        needs_api = not settings.no_publish or uses_mock(settings, config.value)
+        client = Client(settings.kubeconfig, manager.clock, optional=not needs_api)
+        self._informers = informers = NodeInformers(
+            client, settings.node_name, with_nrt=not settings.no_publish
+        )
+        informers.changed.subscribe(lambda: manager.findings.report("informers", informers.findings()))
+        informers.start(manager)
+
+        # Collect: the slow sources have loops of their own, so that a scan never waits for them.
+        collector = Collector(settings, informers, manager.clock)
+        manager.add("GPU prober", collector.gpus, collector.gpus.names)
+        self._cleanup.callback(collector.gpus.close)
+        kubelet = KubeletConfigReader(settings, informers)
+        kubelet_changed = Signal(kubelet.sources, collector.kubelet_restarted, host.kubelet_config_file)
+        manager.add("reader of kubelet's configuration", kubelet, kubelet_changed)
+
+        # Compute: when a pod starts or ends, kubelet writes its files and the pod informer sees it.
+        node_event = Signal(host.kubelet_files, informers.pods.changed, informers.node_resources)
+        full_scan = Signal(manager.resync, host.hotplug)
+        self._scanner = scanner = Scanner(
+            manager,
+            settings,
+            collector,
+            informers,
+            config,
+            kubelet.config,
+            Wakeup(node_event),
+            Wakeup(full_scan),
+        )
+        new_input = Signal(config, kubelet.config, collector.gpus.inventory, informers.synced)
+        manager.add("scanner", scanner, node_event, full_scan, new_input)
+
+        # Apply: write the object when the scanner wants another one, or the API server has another one.
+        self._publisher = publisher = Publisher(
+            manager, informers, scanner.desired_nrt, settings.follow_up_writes
+        )
+        if not settings.no_publish:
+            observed = Signal(informers.nrt.changed, informers.node_resources)
+            manager.add("publisher", publisher, scanner.desired_nrt, observed, manager.resync)
+        self._advertised = Value(Advertised())
+        if client.is_configured and not settings.oneshot:
+            manager.add("sender of Events", EventRecorder(manager, NodeWriter(informers)), manager.findings)
+            self._add_mock(node_event)
+
+    def _add_mock(self, node_event: Signal) -> None:
+        settings, manager, informers, host = self._settings, self._manager, self._informers, self._host
+        if settings.device_config_file and settings.device_config_file.exists():
+            read_device_config(settings.device_config_file)  # at the start there is no good value to keep
+        node, config, scan = informers.node.changed, self._config, self._scanner.scan
+
+        status = NodeStatusWriter(informers, manager.clock)
+        manager.add("writer of the Node's status", status, status.target, node)
+
+        inputs = MockInputs(settings, ConfigMapInformers(informers.client, manager), host.watch_devices)
+        observer = MockObserver(settings.plugins_dir, manager.clock)
+        plugins = Plugins(settings.plugins_dir, manager.clock)
+        advertiser = Advertiser(manager, informers, config, scan, inputs, observer, plugins, status)
+        desired = Signal(config, node, inputs.config_maps.changed, host.device_config_file, host.device_files)
+        observed = Signal(node_event, scan, plugins.streams, status.may_write)
+        loop = manager.add("advertiser of mock resources", advertiser, desired, observed)
+        self._advertised = advertiser.advertised
+        self._cleanup.callback(plugins.close)
+        self._cleanup.callback(loop.stop, timings.SHUTDOWN_WAIT)
+
+        why_not_published = (lambda: None) if settings.no_publish else self._why_not_ready
+        remover = TaintRemover(manager, informers, config, advertiser.desired, why_not_published)
+        published = Signal(self._scanner.problem, self._publisher.status)
+        manager.add("remover of the startup taint", remover, config, node, advertiser.desired, published)
+
+    def run(self) -> int:
+        """Runs until SIGTERM or SIGINT, or with --oneshot until the object is written. Returns the status.
+
+        The object and the values in the Node's status stay. A scheduler ignores an object that is made anew.
+        """
+        settings, manager = self._settings, self._manager
+        if settings.port and not settings.oneshot:
+            REGISTRY.register(Gauges(manager, self._scanner.scan, self._advertised, self._why_not_ready))
+            probes = {"/healthz": manager.why_not_alive, "/readyz": self._why_not_ready}
+            server = Server(settings.bind_address, settings.port, probes)
+            manager.add_reader(server, server.handle_request)
+        log.info("started", version=__version__, node=settings.node_name)
+        with self._cleanup:
+            manager.start()
+            if not settings.oneshot:
+                manager.run(settings.sleep_interval)
+                log.info("stopping")
+            elif not manager.wait_until(self._is_done, timings.ONESHOT_TIMEOUT):
+                log.error("gave up", reason=self._why_not_ready())
+                return 1
+        return 0
+
+    def _why_not_ready(self) -> str | None:
+        problem = self._scanner.problem.value
+        return problem if problem or self._settings.no_publish else self._publisher.why_not_current()
+
+    def _is_done(self) -> bool:
+        scan, published = self._scanner.scan.value, self._publisher.status.value.published
+        is_written = scan and not scan.awaits_gpus and (self._settings.no_publish or scan.nrt == published)
+        return bool(is_written) and not self._why_not_ready()

@@ -1,0 +1,53 @@
+"""The metrics that are read from the reconcilers' published values at each scrape. The names are public."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from topo_updater.agent.mock.advertiser import Advertised
+from topo_updater.agent.publishing.scanner import Scan
+from topo_updater.runtime import Manager, Value
+from topo_updater.topology.usage import zone_name
+
+
+@dataclass(eq=False)
+class Gauges(Collector):
+    """A Prometheus collector for the daemon's current state."""
+
+    manager: Manager
+    scan: Value[Scan | None]
+    advertised: Value[Advertised]
+    why_not_ready: Callable[[], str | None]
+
+    def __post_init__(self) -> None:
+        self._started_at = self.manager.clock.now()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        """Called by the registry, on the thread of the HTTP request."""
+        scan, advertised = self.scan.value, self.advertised.value
+        age = self.manager.clock.now() - (scan.began if scan else self._started_at)
+        yield _gauge("last_scan_age_seconds", "Time since the last good scan.", {(): age})
+        yield _gauge("ready", "1 while /readyz answers 200.", {(): int(not self.why_not_ready())})
+        # No sample for a kind at 0, since those would add 100,000 series to a fleet of 5,000 nodes.
+        kinds = Counter((finding.kind,) for finding in self.manager.findings.value)
+        yield _gauge("findings", "Findings that hold now.", kinds, "kind")
+        yield _gauge("mock_count", "What is advertised.", advertised.counts, "resource", "transport")
+        yield _gauge("watched_references", "ConfigMaps watched.", {(): advertised.config_maps})
+        zones = scan.usage.zones if scan else ()
+        infos = {(zone_name(zone.id), name): one for zone in zones for name, one in zone.resources.items()}
+        for field in ("capacity", "allocatable", "available"):
+            amounts = {labels: getattr(info, field) for labels, info in infos.items()}
+            yield _gauge(
+                f"zone_{field}", f"A resource's {field} amount in a zone.", amounts, "zone", "resource"
+            )
+
+
+def _gauge(name: str, text: str, samples: Mapping[Any, float], *labels: str) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"topo_updater_{name}", text, labels=labels)
+    for values, sample in sorted(samples.items()):
+        family.add_metric(values, sample)
+    return family

@@ -1,0 +1,1 @@
+"""The reconcilers that advertise mock resources and remove the startup taint."""

@@ -1,0 +1,72 @@
+"""Writes mock resources into the Node's status, together with our record of them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import structlog
+
+from topo_updater.cluster.client import ApiError
+from topo_updater.cluster.node_informers import NodeInformers
+from topo_updater.cluster.node_writer import NodeWriter
+from topo_updater.cluster.objects import ApiNode
+from topo_updater.cluster.problems import explain_error
+from topo_updater.formats.record import RECORD_ANNOTATION, format_record
+from topo_updater.mock.plan import RecordEntry
+from topo_updater.runtime import Clock, RateLimiter, RequeueError, RetryError, Value, timings
+
+log = structlog.get_logger()
+
+
+class StatusTarget(NamedTuple):
+    """What the Node's status should hold."""
+
+    decided_on: ApiNode
+    amounts: Mapping[str, int | None]
+    """None deletes the key."""
+    record: Mapping[str, RecordEntry]
+
+
+class NodeStatusWriter:
+    """The reconciler that writes `target`. It is apart so that a slow API server never delays a plugin."""
+
+    def __init__(self, informers: NodeInformers, clock: Clock) -> None:
+        self._informers, self._writer = informers, NodeWriter(informers)
+        self._limiter = RateLimiter(clock, timings.NODE_STATUS_RATE)
+        self.target: Value[StatusTarget | None] = Value(None)
+        """The advertiser sets it."""
+        self.may_write = Value(True)
+        """False from a 403 until the next write that succeeds."""
+
+    def reconcile(self) -> float | None:
+        """Patches the keys that differ from the target."""
+        target, node = self.target.value, self._informers.node.cache.only
+        if target is None:
+            return None
+        if node is None or node != target.decided_on:  # a new target is on its way
+            raise RequeueError
+        due = {
+            name: amount
+            for name, amount in target.amounts.items()
+            if (node.capacity.get(name), node.allocatable.get(name)) != (amount, amount)
+        }
+        record = format_record(target.record)
+        # After a 403 even an empty patch is sent, to learn when the permission has come.
+        if self.may_write.value and not due and node.annotations.get(RECORD_ANNOTATION) == record:
+            return None
+        self._limiter.acquire()
+        try:
+            self._writer.set_resources(node, due, {RECORD_ANNOTATION: record})
+        except ApiError as error:
+            backoff, cost = timings.NODE_BACKOFF, ""
+            if error.status == 403:
+                self.may_write.set(False)
+                backoff, cost = (
+                    timings.NODE_FORBIDDEN_BACKOFF,
+                    "mock resources use the device plugin if they fit",
+                )
+            finding = explain_error(error, "patch", "nodes/status", cost)
+            raise RetryError(backoff, finding, error.retry_after) from None
+        if due:
+            log.info("wrote the Node's status", resources=due)
+        self.may_write.set(True)
+        return timings.WATCH_LAG  # if the watch has not brought our write by then, the next one conflicts

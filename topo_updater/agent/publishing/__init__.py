@@ -1,0 +1,1 @@
+"""The two reconcilers that keep the NodeResourceTopology current: the scanner and the publisher."""

@@ -1,0 +1,80 @@
+"""The HTTP server for /healthz, /readyz and /metrics."""
+
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+from prometheus_client import generate_latest
+
+from topo_updater.agent.metrics import REGISTRY
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.text import quoted
+from topo_updater.runtime import timings
+
+_MAX_CONNECTIONS = 32
+
+
+class _Handler(BaseHTTPRequestHandler):
+    """Answers one request with the server's `answer`."""
+
+    timeout = timings.HTTP_TIMEOUT
+    server: "Server"
+
+    def do_HEAD(self) -> bytes:
+        """Sends the headers, and returns the body."""
+        status, body = self.server.answer(self.path.partition("?")[0])
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return body
+
+    def do_GET(self) -> None:
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_: Any) -> None:
+        """Probes would fill the log."""
+
+
+class Server(ThreadingTCPServer):
+    """The manager calls `handle_request` when a client connects, so an idle server never wakes."""
+
+    daemon_threads, timeout = True, 0
+
+    def __init__(self, address: str, port: int, probes: dict[str, Callable[[], str | None]]) -> None:
+        """`probes` gives, for each path, the function that says what is wrong."""
+        super().__init__((address, port), _Handler, bind_and_activate=False)
+        self._probes = probes
+        self._connections: list[socket.socket] = []
+        both = not address and socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
+        try:
+            self.socket = socket.create_server((address, port), family=family, dualstack_ipv6=both)
+        except (OSError, TypeError) as error:
+            where, cause = quoted(f"{address}:{port}"), getattr(error, "strerror", error)
+            raise BadInputError(
+                f"cannot listen on {where}: {cause}; change --port or --bind-address"
+            ) from None
+
+    def answer(self, path: str) -> tuple[int, bytes]:
+        """The status and the body for a path."""
+        if path == "/metrics":
+            return 200, generate_latest(REGISTRY)
+        if path not in self._probes:
+            return 404, b"try /healthz, /readyz or /metrics\n"
+        reason = self._probes[path]()
+        return (503, f"{reason}\n".encode()) if reason else (200, b"ok\n")
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """Closes the oldest connection if need be. Each has a thread, and 1,000 idle ones took 26 MiB."""
+        self._connections = [*(one for one in self._connections if one.fileno() >= 0), request]
+        if len(self._connections) > _MAX_CONNECTIONS:
+            with suppress(OSError):
+                self._connections.pop(0).shutdown(socket.SHUT_RDWR)
+        return True
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up must not put a traceback into the JSON log."""

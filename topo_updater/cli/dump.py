@@ -1,0 +1,84 @@
+"""`topo-updater dump`."""
+
+import json
+import sys
+from argparse import Namespace
+
+import yaml
+
+from topo_updater.cli.flags import Command
+from topo_updater.cli.render.dump_report import dump_report
+from topo_updater.cli.render.dump_table import render_table
+from topo_updater.collect.inspection import NodeInspection
+from topo_updater.config.settings import CLUSTER, HARDWARE, KUBELET, OBJECT, Flag, Settings, one_of
+from topo_updater.formats.nrt import build_nrt
+from topo_updater.formats.snapshot import SavedSnapshot, load, save
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_bool
+from topo_updater.parsing.text import printable
+from topo_updater.runtime import Clock
+from topo_updater.topology.accounting import compute_usage
+
+COMMAND = Command(
+    "dump",
+    "Show the node as the daemon sees it.",
+    [
+        f"topo-updater dump{flags}"
+        for flags in ("", " -o nrt", " --watch", " --save node.json", " --from node.json")
+    ],
+    (CLUSTER, OBJECT, KUBELET, HARDWARE),
+    (
+        Flag(
+            "output", one_of("table", "json", "yaml", "nrt"), "table", "table, json, yaml or nrt", short="o"
+        ),
+        Flag("save", str, None, "also write a snapshot to this file; with -, print only the snapshot"),
+        Flag("from", str, None, "show this snapshot, not this machine; - is standard input"),
+        Flag("watch", parse_bool, "false", "show the node again whenever it changes", short="w"),
+    ),
+)
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+def main(settings: Settings, options: Namespace) -> int:
+    """Prints the live node or a saved snapshot."""
+    source, clock = vars(options)["from"], Clock()
+    if options.watch and (source is not None or options.save is not None):
+        raise BadInputError("--watch follows the live node; leave out --from and --save")
+    if options.watch:
+        _watch(NodeInspection(settings, clock), options.output)
+    seen = NodeInspection(settings, clock).once() if source is None else load(source)
+    if options.save is not None:
+        save(seen, options.save, clock.timestamp())
+    if options.save != "-":
+        _show(*_render(seen, options.output))
+    return 0
+
+
+def _watch(inspection: NodeInspection, output: str) -> None:
+    shown = None
+    for seen in inspection.follow():
+        if (rendered := _render(seen, output)) != shown:
+            if output == "table" and sys.stdout.isatty():
+                sys.stdout.write(_CLEAR_SCREEN)
+            elif shown and output in ("table", "yaml"):
+                print("---")
+            _show(*rendered)
+            shown = rendered
+
+
+def _render(seen: SavedSnapshot, output: str) -> tuple[str, list[str]]:
+    """The text, and the warnings that it has no place for."""
+    usage = compute_usage(seen.snapshot, seen.rules)
+    if output == "nrt":
+        return json.dumps(build_nrt(seen.snapshot, usage, seen.rules), indent=2), [*map(str, usage.findings)]
+    report = dump_report(seen, usage)
+    if output == "table":
+        return render_table(report), []
+    text = json.dumps(report, indent=2)
+    return text if output == "json" else yaml.safe_dump(json.loads(text), sort_keys=False).rstrip(), []
+
+
+def _show(text: str, warnings: list[str]) -> None:
+    print(text, flush=True)
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)

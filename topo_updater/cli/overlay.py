@@ -1,0 +1,61 @@
+"""`topo-updater overlay`."""
+
+import sys
+from argparse import Namespace
+
+import yaml
+
+from topo_updater.cli.flags import Command
+from topo_updater.cluster.client import ApiError, Client
+from topo_updater.cluster.objects import ApiNode
+from topo_updater.cluster.problems import explain_error
+from topo_updater.config.file import read_config
+from topo_updater.config.settings import Flag, Settings
+from topo_updater.findings import FindingError
+from topo_updater.karpenter.overlay import POOL_LABEL, Overlays, from_config, from_nodes
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_bool
+from topo_updater.parsing.text import printable
+from topo_updater.runtime import Clock
+
+COMMAND = Command(
+    "overlay",
+    "Print Karpenter NodeOverlays, so that it launches nodes for extended resources.",
+    ["topo-updater overlay | kubectl apply -f -", "topo-updater overlay --from-config --config config.yaml"],
+    ("config", "kubeconfig"),
+    (Flag("from-config", parse_bool, "false", "use the config file, not the cluster's live nodes"),),
+)
+
+
+def main(settings: Settings, options: Namespace) -> int:
+    """Prints the overlays, and warnings about what they leave out."""
+    overlays = _configured(settings) if options.from_config else _live(settings)
+    if not overlays.objects:
+        overlays.warnings.append(
+            "no overlay: the config has no overlay entry and no fixed count"
+            if options.from_config
+            else "no overlay: no initialized Karpenter node has an extended resource; try --from-config"
+        )
+    for warning in dict.fromkeys(overlays.warnings):
+        print(f"warning: {warning}", file=sys.stderr)
+    sys.stdout.write(yaml.safe_dump_all(overlays.objects, sort_keys=False))
+    return 0
+
+
+def _configured(settings: Settings) -> Overlays:
+    config = read_config(settings.config)
+    if config is None:
+        raise BadInputError(
+            f"{printable(settings.config)} does not exist; name the config file with --config"
+        )
+    return from_config(config.overlay, config.mock)
+
+
+def _live(settings: Settings) -> Overlays:
+    found = Client(settings.kubeconfig, Clock()).list_all("/api/v1/nodes", {"labelSelector": POOL_LABEL})
+    try:
+        return from_nodes((node.labels, node.allocatable) for node in map(ApiNode.of, found))
+    except ApiError as error:
+        finding = explain_error(error, "list", "nodes")
+        fix = "Check --kubeconfig, or use --from-config"
+        raise FindingError(finding.kind, finding.subject, finding.message, fix) from None

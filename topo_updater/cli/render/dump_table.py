@@ -1,0 +1,117 @@
+"""The report of `dump` as a table that can be read at a glance."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from topo_updater.cli.render.terminal import (
+    WIDTH,
+    amount_text,
+    finding_lines,
+    held_by,
+    paint,
+    paragraphs,
+    wrapped,
+)
+from topo_updater.formats.outputs import DeviceV1, DumpV1, HolderV1, ResourceV1, ZoneV1
+from topo_updater.parsing.quantity import rounded_size
+from topo_updater.parsing.text import printable
+
+_BAR = 20
+_HOLDERS_NAMED = 4
+
+
+def render_table(report: DumpV1) -> str:
+    """The report as text."""
+    empty = [zone["name"] for zone in report["zones"] if _is_empty(zone)]
+    claims = [f"{one['pod']} {one['container']}: {one['claim']}" for one in report["claims"]]
+    return paragraphs(
+        _heading(report),
+        *(_zone(zone, report) for zone in report["zones"] if not _is_empty(zone)),
+        wrapped(", ".join(empty), "No CPUs, memory or devices: ", hanging=2),
+        _devices(report),
+        _section(
+            "DRA claims, which the object does not count", [wrapped(c, "  ", hanging=4) for c in claims]
+        ),
+        _section("Findings", [*map(finding_lines, report["findings"])]),
+    )
+
+
+def _section(title: str, entries: list[list[str]]) -> list[str]:
+    return [paint(title, "bold"), *(line for lines in entries for line in lines)] if entries else []
+
+
+def _heading(report: DumpV1) -> list[str]:
+    kubelet, pods = report["kubelet"], len(report["pods"])
+    policy = (
+        f"policy {kubelet['policy']}, scope {kubelet['scope']}" if kubelet["policy"] else "policy unknown"
+    )
+    state = f"{policy}, {pods} pod{'s' * (pods != 1)}"
+    if not kubelet["reached"]:
+        state = "kubelet was not reached, so this is the hardware alone"
+    return wrapped(f"{report['node']}: {state}", style="bold")
+
+
+def _is_empty(zone: ZoneV1) -> bool:
+    resources = (*zone["resources"], *zone["inferred"])
+    return not (zone["cpus"] or zone["memory"]["memory"] or any(one["capacity"] for one in resources))
+
+
+def _zone(zone: ZoneV1, report: DumpV1) -> Iterator[str]:
+    memory = zone["memory"]["memory"]
+    facts = [
+        f"CPUs {zone['cpus']}" if zone["cpus"] else "no CPUs",
+        "memory unknown" if memory is None else f"memory {rounded_size(memory)}",
+        "distances " + " ".join(map(str, zone["distances"].values())) if zone["distances"] else "",
+        "" if zone["published"] else "not published",
+    ]
+    yield from wrapped("   ".join(filter(None, facts)), f"{zone['name']}   ", style="bold")
+    rows = [(one, "") for one in zone["resources"]] + [(one, "inferred") for one in zone["inferred"]]
+    if rows:
+        yield paint(f"  {'RESOURCE':32}{'CAPACITY':>9}{'ALLOCATABLE':>13}{'AVAILABLE':>11}  USED", "dim")
+    for resource, remark in rows:
+        is_node_wide = resource["name"] in report["nodeWideResources"]
+        yield from _resource(resource, "node-wide" if is_node_wide else remark, report["kubelet"]["reached"])
+
+
+def _resource(resource: ResourceV1, remark: str, reached: bool) -> Iterator[str]:
+    name, amounts = resource["name"], (resource["allocatable"], resource["available"])
+    capacity, label = amount_text(name, resource["capacity"]), printable(name, WIDTH - 2)
+    allocatable, available = (amount_text(name, amount) if reached else "-" for amount in amounts)
+    if len(label) > 31:
+        yield f"  {label}"
+        label = ""
+    yield f"  {label:32}{capacity:>9}{allocatable:>13}{available:>11}  {_bar(*amounts)} {remark}"
+    yield from held_by([_holder(name, holder) for holder in resource["heldBy"]], _HOLDERS_NAMED)
+
+
+def _holder(resource: str, holder: HolderV1) -> str:
+    zones = f" on {len(holder['zones'])} zones" if len(holder["zones"]) > 1 else ""
+    init = " with its init container's" if holder["includesInit"] else ""
+    return f"{printable(holder['pod'], 70)} ({amount_text(resource, holder['amount'])}{zones}{init})"
+
+
+def _bar(total: int, free: int) -> str:
+    """It never looks empty or full unless it is."""
+    if not total:
+        return " " * _BAR
+    used = min(-(-(total - free) * _BAR // total), _BAR - bool(free))
+    style = "red" if not free else "yellow" if free * 4 <= total else "green"
+    return paint("#" * used, style) + paint("." * (_BAR - used), "dim")
+
+
+def _devices(report: DumpV1) -> Iterator[str]:
+    for resource, devices in groupby(report["devices"], lambda device: device["resource"]):
+        yield paint(printable(resource, WIDTH), "bold")
+        yield paint(f"  {'DEVICE':41}{'FREE':>13}  {'ZONE':9}{'SOURCE':9}PCI ADDRESS", "dim")
+        for note, alike in groupby(devices, lambda device: device["note"]):
+            yield from (line for device in alike for line in _device(device))
+            yield from wrapped(note, "    ^ ", style="yellow")
+
+
+def _device(device: DeviceV1) -> list[str]:
+    name = printable(device["device"] or f"{device['ids'][0]} and others", 40)
+    free = f"{device['available']}/{device['count']}"
+    zones = printable(",".join(device["zones"]).replace(",node-", ",") or "unplaced", 17)
+    row = f"  {name:41}{free:>13}  {zones:8} {device['source'] or '-':9}{device['pciAddress']}"
+    hardware = printable(" ".join(filter(None, (device["driver"], device["model"]))), WIDTH - 4)
+    return [f"{row} {hardware}"] if len(row) + len(hardware) < WIDTH else [row, f"    {hardware}"]

@@ -1,0 +1,49 @@
+"""Text for people: 100 columns, and colour only where it is wanted."""
+
+import os
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from topo_updater.formats.outputs import FaultV1
+from topo_updater.parsing.quantity import rounded_size
+from topo_updater.parsing.text import printable
+from topo_updater.topology.snapshot import is_memory
+
+WIDTH = 100
+_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+
+
+def paint(text: str, style: str) -> str:
+    """The text in a style, if standard output is a terminal that wants colour."""
+    plain = not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return text if plain or not style else f"\x1b[{_CODES[style]}m{text}\x1b[0m"
+
+
+def wrapped(text: str, first: str = "", hanging: int | None = None, style: str = "") -> list[str]:
+    """Outside text as safe lines. `first` starts the first line, and the others are indented to match."""
+    indent = " " * (len(first) if hanging is None else hanging)
+    wrapper = textwrap.TextWrapper(WIDTH, first, indent, break_on_hyphens=False)
+    return [paint(line, style) for line in wrapper.wrap(printable(text, 4000))]
+
+
+def paragraphs(*sections: Iterable[str]) -> str:
+    """The sections that have any lines, with an empty line between them."""
+    return "\n\n".join(filter(None, ("\n".join(map(str.rstrip, lines)) for lines in sections)))
+
+
+def amount_text(resource: str, amount: float) -> str:
+    """An amount, with a binary suffix where it is bytes."""
+    return rounded_size(int(amount)) if is_memory(resource) else str(amount)
+
+
+def held_by(holders: Sequence[str], limit: int) -> list[str]:
+    """Lines that name the first few holders of a resource, and count the rest."""
+    more = f" and {len(holders) - limit} more" if len(holders) > limit else ""
+    return wrapped(", ".join(holders[:limit]) + more, "    held by ", style="dim")
+
+
+def finding_lines(finding: FaultV1, indent: str = "  ") -> list[str]:
+    """Lines for a finding or a fault, and its fix."""
+    fix = wrapped(f"{finding['fix']}.", f"{indent}  ") if finding["fix"] else []
+    return wrapped(finding["message"], f"{indent}! ", style="yellow") + fix

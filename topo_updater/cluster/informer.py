@@ -1,0 +1,176 @@
+"""The informer: it lists, then watches, and keeps a small projection of each object."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple, TypeVar
+from urllib.parse import quote
+
+from topo_updater.cluster.client import ApiError, Client, Json, Stream, resource_version
+from topo_updater.runtime import Manager, RetryError, Signal, timings
+from topo_updater.runtime.backoff import jitter
+
+_T = TypeVar("_T")
+
+
+class Selection(NamedTuple):
+    """The objects of the collection at `path` whose `field` has `value`."""
+
+    path: str
+    field: str
+    value: str
+
+
+@dataclass(frozen=True)
+class Cache(Generic[_T]):
+    """What an informer knows at one moment."""
+
+    items: Mapping[str, _T] | None = None
+    """By `name` or `namespace/name`. None until a first answer; after a fault, the last good ones."""
+    version: str = ""
+    listed_at: float = 0
+    error: ApiError | None = None
+    failed_at: float = 0
+
+    @property
+    def only(self) -> _T | None:
+        """The object, for a selection by name."""
+        return next(iter((self.items or {}).values()), None)
+
+    @property
+    def forbidden(self) -> bool:
+        """Whether the role forbids the list or the watch."""
+        return self.error is not None and self.error.status == 403
+
+
+class Informer(Generic[_T]):
+    """Keeps `cache` current for any kind of object. Where a role forbids the watch, it polls."""
+
+    def __init__(self, client: Client, selection: Selection, project: Callable[[Json], _T]) -> None:
+        self._client, self._selection, self._project = client, selection, project
+        self._selector = {"fieldSelector": f"{selection.field}={selection.value}"}
+        self._stream: Stream | None = None
+        self._must_list = True
+        self._retry = Signal()
+        self.cache: Cache[_T] = Cache()
+        self.changed = Signal()
+        """Fires when the cache's items or its error change."""
+
+    def start(self, manager: Manager) -> Callable[[], None]:
+        """Runs it on a loop of the manager. Returns the function that stops it."""
+        name = f"informer of {self._selection.path} ({self._selection.value})"
+        loop = manager.add(name, self, self._retry, stuck_after=timings.WATCH_TIMEOUT + timings.STUCK)
+
+        def stop() -> None:
+            manager.remove(loop)
+            self.relist()
+
+        return stop
+
+    def relist(self) -> None:
+        """Drops the watch, and starts again with a list. Any thread may call it."""
+        self._must_list = True
+        self._retry.fire()
+        if stream := self._stream:
+            stream.interrupt()
+
+    def retry_now(self) -> None:
+        """Cuts the back-off of an outage short. Any thread may call it."""
+        if self.cache.error and not self.cache.forbidden:
+            self._retry.fire()
+
+    def list_once(self) -> None:
+        """Fills the cache without watching, for a command."""
+        try:
+            self._list()
+        except ApiError as error:
+            self._fail(error)
+
+    def reconcile(self) -> float:
+        """Lists if need be, and then follows one watch until it ends."""
+        began, retry_after, has_failed = self._client.clock.now(), 0.0, False
+        try:
+            if self._must_list:
+                self._list()
+            self._watch()
+        except ApiError as error:
+            # An answer such as 410 or 504 is about our version. No answer, or "not now", is not.
+            self._must_list |= error.status not in (0, 401, 429)
+            retry_after, has_failed = error.retry_after, True
+            if error.status != 410:
+                self._fail(error)
+        was_healthy = self._client.clock.now() - began > timings.WATCH_HEALTHY
+        if was_healthy and not has_failed:
+            return 0
+        backoff = timings.WATCH_FORBIDDEN_BACKOFF if self.cache.forbidden else timings.WATCH_BACKOFF
+        raise RetryError(backoff, retry_after=retry_after, reset=was_healthy)
+
+    def _list(self) -> None:
+        began = self._client.clock.now()
+        # With a version, the server answers from its cache. Without, it may scan every pod in etcd.
+        query = {**self._selector, "resourceVersion": self.cache.version or "0"}
+        try:
+            reply = self._client.call("GET", self._selection.path, query)
+        except ApiError as error:
+            if error.status in (410, 504):  # the server is behind our version, as after a restore
+                self.cache = replace(self.cache, version="")
+            if error.status != 403 or self._selection.field != "metadata.name":
+                raise
+            reply = {"items": self._get()}
+        self._must_list = False
+        items = dict(map(self._entry, reply.get("items") or ()))
+        self._update(replace(self.cache, items=items, version=resource_version(reply), listed_at=began))
+
+    def _get(self) -> list[Json]:
+        try:
+            return [self._client.call("GET", f"{self._selection.path}/{quote(self._selection.value, '')}")]
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return []
+
+    def _watch(self) -> None:
+        seconds = round(jitter(timings.WATCH_TIMEOUT, 0.5))
+        query = {**self._selector, "watch": "true", "allowWatchBookmarks": "true"}
+        query |= {"resourceVersion": self.cache.version, "timeoutSeconds": str(seconds)}
+        timeout = seconds + timings.WATCH_TIMEOUT_MARGIN
+        self._stream = stream = self._client.open("GET", self._selection.path, query, timeout=timeout)
+        try:
+            if self._must_list:  # asked for while we were connecting
+                stream.interrupt()
+            self._update(replace(self.cache, error=None))
+            for event in stream.objects():
+                self._apply(event.get("type"), event.get("object") or {})
+        except ApiError:
+            if not self._must_list:
+                raise
+        finally:
+            self._stream = None
+
+    def _apply(self, kind: str | None, changed: Json) -> None:
+        if kind == "ERROR":
+            raise ApiError(changed.get("code") or 500, changed.get("message", "the watch failed"))
+        items = dict(self.cache.items or {})
+        if kind != "BOOKMARK":
+            key, item = self._entry(changed)
+            items[key] = item
+            if kind == "DELETED":
+                del items[key]
+        self._update(replace(self.cache, items=items, version=resource_version(changed)))
+
+    def _entry(self, found: Json) -> tuple[str, _T]:
+        try:
+            metadata = found["metadata"]
+            return "/".join(filter(None, (metadata.get("namespace"), metadata["name"]))), self._project(found)
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            raise ApiError(500, f"an object has an unknown shape ({error!r})") from None
+
+    def _fail(self, error: ApiError) -> None:
+        before = self.cache
+        self.cache = replace(before, error=error.with_traceback(None), failed_at=self._client.clock.now())
+        if before.items is None or not before.error or before.error.status != error.status:
+            self.changed.fire()
+
+    def _update(self, cache: Cache[_T]) -> None:
+        before, self.cache = self.cache, cache
+        if (before.items, before.error) != (cache.items, cache.error):
+            self.changed.fire()

@@ -1,0 +1,123 @@
+"""Builds a Snapshot from sysfs, kubelet and the informers' caches."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+from topo_updater.cluster.node_informers import NodeInformers
+from topo_updater.collect.allocatable_cache import AllocatableCache, DeviceSigns
+from topo_updater.collect.guards import AdmissionGuard, ApiPods, IncompleteReplyError, RestartGuard
+from topo_updater.config.settings import Settings
+from topo_updater.findings import Finding
+from topo_updater.formats.nrt import Nrt, zone_resource_names
+from topo_updater.host.locator import Locator
+from topo_updater.host.numa import read_machine
+from topo_updater.host.nvidia import GpuProber
+from topo_updater.host.tree import Tree
+from topo_updater.kubelet.pod_resources import KubeletInstance, PodResourcesClient
+from topo_updater.kubelet.state_files import CPU_STATE, DEVICE_STATE, MEMORY_STATE, StateFiles
+from topo_updater.runtime import Clock, Signal
+from topo_updater.topology.history import carry_history
+from topo_updater.topology.rules import Inference
+from topo_updater.topology.snapshot import KubeletConfig, Pod, Resources, Snapshot
+
+
+class Collector:
+    """Takes Snapshots of the node. It remembers the last one, to tell a complete reply from a stale one."""
+
+    def __init__(
+        self, settings: Settings, informers: NodeInformers, clock: Clock, *, every_device: bool = False
+    ) -> None:
+        """With `every_device`, it also locates the devices whose zone kubelet already tells."""
+        self._informers = informers
+        self.sysfs, self._procfs = Tree(settings.sysfs_root), Tree(settings.procfs_root)
+        self._kubelet = PodResourcesClient(settings.pod_resources_sockets, settings.max_reply_size, clock)
+        self._files = StateFiles(settings.kubelet_state_dir, settings.plugins_dir)
+        self._locator = Locator(self.sysfs, every_device=every_device)
+        self._restart, self._admission = RestartGuard(clock), AdmissionGuard(clock)
+        self._instance: KubeletInstance | None = None
+        self._previous: Snapshot | None = None
+        self.allocatable = AllocatableCache(clock)
+        self.gpus = GpuProber(settings.procfs_root, settings.nvidia_driver_root, clock)
+        self.kubelet_restarted = Signal()
+        self.awaits_gpus = False
+        """Whether the last Snapshot has GPU IDs, and was taken before the driver's first answer."""
+
+    def clear_caches(self) -> None:
+        """Makes the next Snapshot rest on nothing that was kept."""
+        self.allocatable.clear()
+        self._locator.clear()
+
+    def wait_for_bound_pods(self) -> None:
+        """Raises IncompleteReplyError while kubelet is about to admit a pod."""
+        self._admission.check_bound_pods(self._informers.pods.cache.items, self._files.has_pod_directory)
+
+    def hardware(self, config: KubeletConfig | None) -> Snapshot:
+        """A Snapshot without kubelet's part. Raises FindingError."""
+        machine, findings = read_machine(self.sysfs, self._procfs)
+        bare = Snapshot(self._informers.node_name, machine, config, findings=tuple(findings))
+        if not (node := self._informers.node.cache.only):
+            return bare
+        return replace(
+            bare,
+            node_capacity=node.capacity,
+            node_allocatable=node.allocatable,
+            node_millicpus=node.millicpus,
+        )
+
+    def collect(self, config: KubeletConfig | None, inference: Inference, last_nrt: Nrt | None) -> Snapshot:
+        """A whole Snapshot. Raises FindingError or IncompleteReplyError.
+
+        `last_nrt` tells which resources are bound to zones. Without it, the published object does.
+        """
+        with closing(self._kubelet):
+            snapshot, unreadable = self._ask_kubelet(self.hardware(config))
+        offered, gpus = snapshot.allocatable or Resources(), self.gpus.inventory.value
+        devices = self._locator.locate(offered.devices, snapshot.machine, inference, gpus)
+        self.gpus.names.set(names := self._locator.gpu_names)
+        self.awaits_gpus = bool(names) and not gpus.has_answered
+        findings = (*snapshot.findings, *unreadable, *(gpus.findings if gpus.unknown(names) else ()))
+        snapshot = replace(snapshot, allocatable=replace(offered, devices=devices), findings=findings)
+        published = self._informers.nrt.cache.only
+        zone_bound = zone_resource_names(last_nrt or (published.content if published else {}))
+        self._previous = replace(snapshot, history=carry_history(self._previous, snapshot, zone_bound))
+        return self._previous
+
+    def _ask_kubelet(self, snapshot: Snapshot) -> tuple[Snapshot, list[Finding]]:
+        """The guards rely on the order of these reads."""
+        pod_directories = self._files.pod_directories()
+        instance, listed = self._kubelet.list_pods()
+        if self._instance not in (None, instance):
+            self.kubelet_restarted.fire()
+        self._instance = instance
+        api_pods = self._informers.pods.cache.items
+        snapshot = replace(snapshot, pods=self._with_api_fields(listed, api_pods))
+        self._admission.check(snapshot, self._previous, None if api_pods is None else pod_directories)
+
+        checkpoint = self._files.checkpoint_identity()
+        state, unreadable = self._files.read()
+        if instance != self._restart.trusted:
+            self.allocatable.clear()
+        signs = DeviceSigns(self._files.plugin_sockets(), snapshot.node_allocatable, state, checkpoint)
+        offered = self.allocatable.get(partial(self._kubelet.allocatable, instance), signs)
+        if not instance.is_current():
+            raise IncompleteReplyError
+        snapshot = replace(snapshot, allocatable=offered, state=state)
+        self._restart.check(instance, snapshot, self._previous, api_pods)
+        return snapshot, self._about_managers_in_use(unreadable, offered)
+
+    def _with_api_fields(self, listed: tuple[Pod, ...], api_pods: ApiPods) -> tuple[Pod, ...]:
+        """A pod that has left the API server, and not yet List, keeps the fields that it had."""
+        earlier = {pod.key: pod for pod in self._previous.pods} if self._previous else {}
+        known = ((pod, (api_pods or {}).get(pod.key) or earlier.get(pod.key) or pod) for pod in listed)
+        return tuple(
+            Pod(pod.namespace, pod.name, pod.containers, its.uid, its.finished, its.requests)
+            for pod, its in known
+        )
+
+    def _about_managers_in_use(self, unreadable: Mapping[str, Finding], offered: Resources) -> list[Finding]:
+        # kubelet offers its very first devices a moment before it creates their checkpoint.
+        devices = ((self._previous and self._previous.allocatable) or offered).devices
+        in_use = {CPU_STATE: offered.cpus, MEMORY_STATE: offered.memory, DEVICE_STATE: devices}
+        return [finding for name, finding in unreadable.items() if in_use[name]]

@@ -1,1 +1,0 @@
-"""One module per command, and what they share: wiring and printing, no decisions."""

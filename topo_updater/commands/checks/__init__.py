@@ -1,1 +1,0 @@
-"""The checks of `doctor`. Each takes an Exam and yields faults, or raises SkippedError."""

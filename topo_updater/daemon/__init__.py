@@ -1,1 +1,0 @@
-"""The running whole: the loop, its workers, their pacing and their health."""

@@ -1,0 +1,1 @@
+"""The checks of `doctor`. Each takes a CheckContext, and yields faults or raises SkippedError."""

@@ -1,0 +1,66 @@
+"""What the checks share."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from topo_updater.cluster.config_maps import ConfigMapInformers
+from topo_updater.cluster.node_informers import NodeInformers
+from topo_updater.cluster.objects import ApiNode
+from topo_updater.collect.inspection import NodeInspection
+from topo_updater.collect.mock_inputs import MockInputs
+from topo_updater.findings import Finding, Kind
+from topo_updater.mock.desired import DesiredState
+from topo_updater.topology.accounting import compute_usage
+
+
+class Fault(NamedTuple):
+    """Something that a check found wrong."""
+
+    message: str
+    fix: str
+
+    @classmethod
+    def of(cls, finding: Finding) -> "Fault":
+        """A finding as a fault."""
+        return cls(finding.message, finding.fix or "See the troubleshooting guide")
+
+
+class SkippedError(Exception):
+    """Says why a check does not apply, or cannot be made."""
+
+
+class CheckContext:
+    """The Snapshot that all checks look at. Where a method lacks what it gives, it raises SkippedError."""
+
+    def __init__(self, inspection: NodeInspection) -> None:
+        self.inspection, self.settings, self.config = inspection, inspection.settings, inspection.config
+        self.snapshot = inspection.snapshot()
+        self._findings = compute_usage(self.snapshot, inspection.rules).findings
+
+    def faults(self, *kinds: Kind) -> Iterator[Fault]:
+        """The Snapshot's findings of these kinds."""
+        return (Fault.of(finding) for finding in self._findings if finding.kind in kinds)
+
+    def api(self) -> NodeInformers:
+        """The caches and the client of the API server."""
+        if any(self.faults(Kind.API_UNREACHABLE)):
+            raise SkippedError("the API server was not reached")
+        return self.inspection.informers
+
+    def node(self) -> ApiNode:
+        """The Node."""
+        if (node := self.api().node.cache.only) is None:
+            raise SkippedError("the Node was not read")
+        return node
+
+    def need_kubelet(self) -> None:
+        """Skips the check unless kubelet has answered."""
+        if self.snapshot.allocatable is None:
+            raise SkippedError("kubelet was not reached")
+
+    @cached_property
+    def desired(self) -> DesiredState:
+        """The mock resources that the daemon would want."""
+        inputs = MockInputs(self.settings, ConfigMapInformers(self.api().client))
+        return inputs.desired(self.config.mock, self.node(), self.snapshot)

@@ -1,0 +1,46 @@
+"""Checks of the node itself."""
+
+from collections.abc import Iterator
+
+from topo_updater.doctor.context import CheckContext, Fault, SkippedError
+from topo_updater.findings import Kind
+
+
+def kubelet_socket(context: CheckContext) -> Iterator[Fault]:
+    """Whether PodResources answers."""
+    if not context.snapshot.machine:
+        raise SkippedError("sysfs was not read")
+    return context.faults(Kind.KUBELET_UNREACHABLE, Kind.KUBELET_STARTING, Kind.KUBELET_REPLY_TOO_LARGE)
+
+
+def kubelet_state(context: CheckContext) -> Iterator[Fault]:
+    """Whether kubelet's state files can be read."""
+    context.need_kubelet()
+    return context.faults(Kind.KUBELET_STATE_UNREADABLE)
+
+
+def kubelet_config(context: CheckContext) -> Iterator[Fault]:
+    """Whether kubelet's configuration can be read, and agrees with what kubelet offers."""
+    yield from context.faults(Kind.KUBELET_CONFIG_UNREADABLE)
+    config, offered = context.snapshot.config, context.snapshot.allocatable
+    is_overridden = context.settings.topology_manager_policy or context.config.kubelet.topology_manager_policy
+    if not (config and offered) or is_overridden:
+        return
+    if bool(offered.cpus) > config.manages_cpu or bool(offered.memory) > config.manages_memory:
+        yield Fault(
+            "kubelet pins CPUs or memory, and the config that we read does not say so",
+            "Its policy may be wrong too. Let us read /configz: see kubelet.grantNodesProxy in the chart",
+        )
+
+
+def sysfs(context: CheckContext) -> Iterator[Fault]:
+    """Whether sysfs can be read, and agrees with what kubelet offers."""
+    return context.faults(Kind.SYSFS_UNREADABLE, Kind.HARDWARE_CHANGED)
+
+
+def devices(context: CheckContext) -> Iterator[Fault]:
+    """Whether every device has a zone, and the right one."""
+    context.need_kubelet()
+    return context.faults(
+        Kind.DEVICE_UNPLACED, Kind.DEVICE_ZONE_CONFLICT, Kind.DEVICE_ZONE_UNKNOWN, Kind.NVML_FAILED
+    )

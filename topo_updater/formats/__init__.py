@@ -1,0 +1,1 @@
+"""All that is stored or published, as versioned models. Keys may be added, and are never renamed."""

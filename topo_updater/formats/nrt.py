@@ -1,0 +1,136 @@
+"""The NodeResourceTopology object. Lists are sorted, so equal state gives equal bytes."""
+
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypedDict
+
+from topo_updater.topology.container_zones import (
+    METADATA_ATTRIBUTE,
+    VECTOR_ATTRIBUTE,
+    encode_container_zones,
+)
+from topo_updater.topology.cpus import zone_of_cpus
+from topo_updater.topology.fingerprint import fingerprint
+from topo_updater.topology.rules import Rules
+from topo_updater.topology.snapshot import KubeletConfig, Snapshot
+from topo_updater.topology.usage import NodeUsage, Zone, zone_name
+
+API_VERSION = "topology.node.k8s.io/v1alpha2"
+NRT_PLURAL = "noderesourcetopologies"
+NRT_PATH = f"/apis/{API_VERSION}/{NRT_PLURAL}"
+CONTENT_KEYS = ("attributes", "topologyPolicies", "zones")
+_LEGACY_POLICY = {
+    "best-effort": "BestEffort",
+    "restricted": "Restricted",
+    "single-numa-node": "SingleNUMANode",
+}
+
+
+class AttributeInfo(TypedDict):
+    """An attribute of the object or of a zone."""
+
+    name: str
+    value: str
+
+
+class CostInfo(TypedDict):
+    """The distance to another zone."""
+
+    name: str
+    value: int
+
+
+class ZoneResourceInfo(TypedDict):
+    """One resource of a zone, with its amounts as quantities."""
+
+    name: str
+    capacity: str
+    allocatable: str
+    available: str
+
+
+class NrtZone(TypedDict):
+    """One NUMA node. An empty list is left out."""
+
+    name: str
+    type: str
+    costs: NotRequired[list[CostInfo]]
+    attributes: NotRequired[list[AttributeInfo]]
+    resources: NotRequired[list[ZoneResourceInfo]]
+
+
+class Nrt(TypedDict):
+    """A NodeResourceTopology of version v1alpha2."""
+
+    apiVersion: str
+    kind: str
+    metadata: dict[str, str]
+    topologyPolicies: list[str]
+    attributes: list[AttributeInfo]
+    zones: list[NrtZone]
+
+
+def build_nrt(snapshot: Snapshot, usage: NodeUsage, rules: Rules) -> Nrt:
+    """The object that the node should have."""
+    config = snapshot.config
+    attributes = _policy_attributes(config) if config else {}
+    vectors: dict[int, str] = {}
+    if usage.node_wide:
+        attributes["nodeWideResources"] = ",".join(usage.node_wide)
+    if rules.fingerprint and snapshot.allocatable:
+        pods = [pod for pod in snapshot.pods if not rules.excludes(pod.namespace, pod.name)]
+        attributes["nodeTopologyPodsFingerprint"] = fingerprint(pods, rules.fingerprint)
+        attributes["nodeTopologyPodsFingerprintMethod"] = rules.fingerprint
+        if config and config.policy == "single-numa-node":
+            encoded = encode_container_zones(pods, zone_of_cpus(snapshot.machine), len(usage.zones))
+            if encoded:
+                attributes[METADATA_ATTRIBUTE], vectors = encoded
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "NodeResourceTopology",
+        "metadata": {"name": snapshot.node_name},
+        "topologyPolicies": [_legacy_policy(config)] if config else [],
+        "attributes": _pairs(attributes),
+        "zones": [_zone(zone, vectors.get(zone.id)) for zone in usage.zones],
+    }
+
+
+def content_of(nrt: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of an object that an exporter writes, without its metadata."""
+    return {key: nrt.get(key) or [] for key in CONTENT_KEYS}
+
+
+def zone_resource_names(nrt: Mapping[str, Any]) -> set[str]:
+    """The resources that any zone of an object lists."""
+    return {resource["name"] for zone in nrt.get("zones") or [] for resource in zone.get("resources") or []}
+
+
+def _policy_attributes(config: KubeletConfig) -> dict[str, str]:
+    limit = {"topologyManagerMaxNUMANodes": str(config.max_numa_nodes)} if config.max_numa_nodes else {}
+    return {"topologyManagerPolicy": config.policy, "topologyManagerScope": config.scope, **limit}
+
+
+def _legacy_policy(config: KubeletConfig) -> str:
+    return (
+        "None" if config.policy == "none" else f"{_LEGACY_POLICY[config.policy]}{config.scope.title()}Level"
+    )
+
+
+def _zone(zone: Zone, vector: str | None) -> NrtZone:
+    attributes = {f"inferred/{name}": f"{a.available}/{a.allocatable}" for name, a in zone.inferred.items()}
+    if vector:
+        attributes[VECTOR_ATTRIBUTE] = vector
+    fields: NrtZone = {"name": zone_name(zone.id), "type": "Node"}
+    if zone.costs:
+        fields["costs"] = [{"name": zone_name(other), "value": cost} for other, cost in zone.costs.items()]
+    if attributes:
+        fields["attributes"] = _pairs(attributes)
+    for name, info in zone.resources.items():
+        capacity, allocatable, available = map(str, info)
+        fields.setdefault("resources", []).append(
+            {"name": name, "capacity": capacity, "allocatable": allocatable, "available": available}
+        )
+    return fields
+
+
+def _pairs(attributes: Mapping[str, str]) -> list[AttributeInfo]:
+    return [{"name": name, "value": value} for name, value in sorted(attributes.items())]

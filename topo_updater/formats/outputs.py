@@ -1,0 +1,163 @@
+"""The JSON outputs of `dump`, `explain` and `doctor`, version 1. `dump -o yaml` has the same keys.
+
+Keys may be added. Each model lists its keys in the order in which they are printed.
+"""
+
+from typing import Literal, TypedDict
+
+
+class FindingV1(TypedDict):
+    """A problem. Its kind is public, and its texts are for people."""
+
+    kind: str
+    subject: str
+    message: str
+    fix: str
+
+
+class HolderV1(TypedDict):
+    """A pod's share of a resource in `dump`."""
+
+    pod: str
+    amount: int
+    zones: list[str]
+    includesInit: bool
+
+
+class ResourceV1(TypedDict):
+    """One resource of a zone."""
+
+    name: str
+    capacity: int
+    allocatable: int
+    available: int
+    heldBy: list[HolderV1]
+
+
+class ZoneV1(TypedDict):
+    """One NUMA node of the machine, published or not."""
+
+    name: str
+    published: bool
+    cpus: str
+    memory: dict[str, int | None]
+    distances: dict[str, int]
+    resources: list[ResourceV1]
+    inferred: list[ResourceV1]
+
+
+class DeviceV1(TypedDict):
+    """One card or device, with the IDs that are shares of it."""
+
+    resource: str
+    device: str
+    ids: list[str]
+    count: int
+    available: int
+    zones: list[str]
+    source: str
+    pciAddress: str
+    driver: str
+    model: str
+    note: str
+
+
+class KubeletV1(TypedDict):
+    """What is known of kubelet."""
+
+    reached: bool
+    policy: str | None
+    scope: str | None
+
+
+class ClaimV1(TypedDict):
+    """A device that a container has through DRA."""
+
+    pod: str
+    container: str
+    claim: str
+
+
+class DumpV1(TypedDict):
+    """The output of `dump`."""
+
+    node: str
+    kubelet: KubeletV1
+    zones: list[ZoneV1]
+    nodeWideResources: list[str]
+    devices: list[DeviceV1]
+    claims: list[ClaimV1]
+    pods: list[str]
+    findings: list[FindingV1]
+
+
+class HeldV1(TypedDict):
+    """A pod that holds some of what is short."""
+
+    pod: str
+    amount: float
+
+
+class ShortV1(TypedDict):
+    """A resource of which a zone has too little. Without a zone, it is the whole node."""
+
+    zone: str | None
+    resource: str
+    needs: float
+    free: float
+    heldBy: list[HeldV1]
+
+
+class PlacementV1(TypedDict):
+    """The sets of zones to which kubelet may align a container."""
+
+    name: str
+    zones: list[list[str]]
+
+
+class PodV1(TypedDict):
+    """The prediction for one pod."""
+
+    kind: str
+    namespace: str
+    name: str
+    verdict: Literal["admitted", "refused", "unknown"]
+    reason: str
+    cause: str
+    containers: list[PlacementV1]
+    short: list[ShortV1]
+    notes: list[str]
+
+
+class ExplainV1(TypedDict):
+    """The output of `explain`."""
+
+    node: str
+    policy: str | None
+    scope: str | None
+    pods: list[PodV1]
+    findings: list[FindingV1]
+
+
+class FaultV1(TypedDict):
+    """What a check found."""
+
+    message: str
+    fix: str
+
+
+class CheckV1(TypedDict):
+    """The result of one check."""
+
+    name: str
+    status: Literal["ok", "fault", "skipped"]
+    faults: list[FaultV1]
+    skippedBecause: str
+
+
+class DoctorV1(TypedDict):
+    """The output of `doctor`."""
+
+    node: str
+    ok: bool
+    checks: list[CheckV1]

@@ -1,0 +1,70 @@
+"""The clock that everything reads, and two small timers that are built on it."""
+
+import time
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+class Clock:
+    """The system's clocks. Tests pass in one that they advance themselves."""
+
+    def now(self) -> float:
+        """Seconds on the monotonic clock."""
+        return time.monotonic()
+
+    def wall(self) -> float:
+        """Seconds since 1970, for comparing with the times of files."""
+        return time.time()
+
+    def timestamp(self) -> str:
+        """The wall clock as Kubernetes writes it."""
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.wall()))
+
+    def sleep(self, seconds: float) -> None:
+        """Blocks the caller. A reconciler uses it only for a pause far below a second."""
+        time.sleep(seconds)
+
+
+class Stopwatch:
+    """Measures how long conditions have held without a break."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._since: dict[Any, float] = {}
+
+    def ages(self, holding: Iterable[_Key]) -> dict[_Key, float]:
+        """The seconds for which each key has been in every call. A key that is left out starts again."""
+        now = self._clock.now()
+        self._since = {key: self._since.get(key, now) for key in holding}
+        return {key: now - since for key, since in self._since.items()}
+
+    def age(self, holds: object) -> float:
+        """The same for a single condition. It is 0 while the condition does not hold."""
+        return self.ages([None] if holds else []).get(None, 0)
+
+
+class Schedule:
+    """A few moments at fixed offsets after the latest `start`."""
+
+    def __init__(self, clock: Clock, offsets: Sequence[float]) -> None:
+        self._clock, self._offsets = clock, offsets
+        self._moments: list[float] = []
+
+    def start(self) -> None:
+        """Replaces the moments that are left with a full set, counted from now."""
+        self._moments = [self._clock.now() + offset for offset in self._offsets]
+
+    def next_in(self) -> float | None:
+        """The seconds until the next moment: 0 if one is due, and None if none is left."""
+        return max(0, self._moments[0] - self._clock.now()) if self._moments else None
+
+    def drop_due(self) -> None:
+        """Forgets the moments that have passed."""
+        self._moments = [moment for moment in self._moments if moment > self._clock.now()]
+
+
+def soonest(*delays: float | None) -> float | None:
+    """The shortest of several delays, where None stands for never."""
+    return min((delay for delay in delays if delay is not None), default=None)

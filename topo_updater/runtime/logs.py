@@ -1,0 +1,29 @@
+"""Logs go to standard error: JSON lines, or a console format on a terminal."""
+
+import logging
+import os
+import sys
+from typing import Any
+
+import structlog
+
+
+def configure_logging(log_format: str, verbosity: int) -> None:
+    """Sets structlog up, and silences the libraries' own logging."""
+    terminal = sys.stderr.isatty()
+    renderers: list[Any] = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    if log_format == "console" or (log_format == "auto" and terminal):
+        colors = terminal and not os.environ.get("NO_COLOR")
+        renderers = [
+            structlog.dev.ConsoleRenderer(colors=colors, exception_formatter=structlog.dev.plain_traceback)
+        ]
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *renderers],
+        wrapper_class=structlog.make_filtering_bound_logger(
+            logging.DEBUG if verbosity >= 2 else logging.INFO
+        ),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    # The libraries' failures reach us as errors, and are logged once as findings.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.captureWarnings(True)

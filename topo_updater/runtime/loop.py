@@ -1,0 +1,111 @@
+"""The reconcile loop. Each reconciler has a thread of its own, so that no slow peer stalls another."""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import structlog
+
+from topo_updater.findings import Finding, Kind
+from topo_updater.parsing.text import printable
+from topo_updater.runtime import timings
+from topo_updater.runtime.backoff import RequeueError, RetryError, RetryTimer
+from topo_updater.runtime.clock import Clock
+from topo_updater.runtime.registry import FindingRegistry
+from topo_updater.runtime.signals import Wakeup
+
+log = structlog.get_logger()
+
+
+class Reconciler(Protocol):
+    """Something that brings one part of the world to its desired state."""
+
+    def reconcile(self) -> float | None:
+        """Reads the current state and acts on it.
+
+        It returns the seconds after which it wants to run again, or None to wait for a wake-up. It raises
+        RetryError after a failure, and RequeueError when it cannot act yet.
+        """
+
+
+def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
+    """Starts a thread that does not keep the process from ending."""
+    thread = threading.Thread(target=target, name=name, daemon=True)
+    thread.start()
+    return thread
+
+
+@dataclass(eq=False)
+class Loop:
+    """Runs one reconciler at the start, at each wake-up, after the delay that it asks for, and on retries."""
+
+    name: str
+    reconciler: Reconciler
+    wakeup: Wakeup
+    clock: Clock
+    findings: FindingRegistry
+    stuck_after: float
+
+    def __post_init__(self) -> None:
+        self._timer = RetryTimer(self.clock)
+        self._ignores_wakeups = self._has_crashed = self._is_stopped = False
+        self._busy_since = math.inf
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        """Starts the loop's thread."""
+        self._thread = start_thread(self.name, self._run)
+
+    def stop(self, wait: float = 0) -> None:
+        """Ends the loop, and waits up to `wait` seconds for a run that is under way."""
+        self._is_stopped = True
+        self.wakeup.set()
+        if self._thread:
+            self._thread.join(wait)
+
+    def is_stuck(self) -> bool:
+        """Whether the thread has died, or one run has taken far longer than its calls' deadlines allow."""
+        has_died = self._thread is not None and not self._thread.is_alive()
+        return has_died or self.clock.now() - self._busy_since > self.stuck_after
+
+    def run_if_due(self) -> float:
+        """Runs the reconciler if it is time to. Returns the seconds until it is due without a wake-up."""
+        if (self.wakeup.take() and not self._ignores_wakeups) or not self._timer.remaining():
+            self._busy_since, self._ignores_wakeups = self.clock.now(), False
+            self._reconcile()
+            self._busy_since = math.inf
+        return self._timer.remaining()
+
+    def _run(self) -> None:
+        while not self._is_stopped:
+            delay = self.run_if_due()
+            self.wakeup.wait(0 if self._is_stopped else min(delay, threading.TIMEOUT_MAX))
+
+    def _reconcile(self) -> None:
+        try:
+            delay = self.reconciler.reconcile()
+        except RequeueError as requeue:
+            self._timer.wait(requeue.after)
+        except RetryError as failure:
+            self._retry(failure)
+        except Exception as error:  # a bug in one reconciler must not end the others
+            if not self._has_crashed:
+                log.exception("unexpected error", worker=self.name)
+            message = f"the {self.name} failed: {printable(repr(error), 200)}"
+            finding = Finding(Kind.INTERNAL_ERROR, self.name, message, "Please report it, with the log")
+            self._retry(RetryError(timings.CRASH_BACKOFF, finding))
+            self._has_crashed = True
+        else:
+            self._has_crashed = False
+            self._timer.reset()
+            self._timer.wait(math.inf if delay is None else delay)
+            self.findings.report(f"loop {self.name}")
+
+    def _retry(self, failure: RetryError) -> None:
+        if failure.reset:
+            self._timer.reset()
+        self._timer.fail(failure.backoff, failure.retry_after)
+        self._ignores_wakeups = failure.backoff.ignores_wakeups
+        self.findings.report(f"loop {self.name}", filter(None, [failure.finding]))

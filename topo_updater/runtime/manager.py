@@ -1,0 +1,80 @@
+"""The manager, which owns the loops and the main thread."""
+
+import math
+import selectors
+import signal
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from topo_updater.runtime import timings
+from topo_updater.runtime.backoff import jitter
+from topo_updater.runtime.clock import Clock
+from topo_updater.runtime.loop import Loop, Reconciler
+from topo_updater.runtime.registry import FindingRegistry
+from topo_updater.runtime.signals import Signal, Wakeup
+
+
+class Manager:
+    """Starts a loop for each reconciler, and turns file descriptors and the resync timer into signals."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.findings = FindingRegistry()
+        self.resync = Signal()
+        """Fires once per resync period, in case a change came with no event."""
+        self.loops: list[Loop] = []
+        self._readers: dict[Any, Callable[[], object]] = {}
+        self._is_started = False
+
+    def add(self, name: str, reconciler: Reconciler, *on: Signal, stuck_after: float = timings.STUCK) -> Loop:
+        """Runs the reconciler whenever one of the signals fires. The name is for /healthz and the log."""
+        loop = Loop(name, reconciler, Wakeup(*on), self.clock, self.findings, stuck_after)
+        self.loops.append(loop)
+        if self._is_started:
+            loop.start()
+        return loop
+
+    def remove(self, loop: Loop, wait: float = 0) -> None:
+        """Stops a loop for good."""
+        self.loops = [other for other in self.loops if other is not loop]
+        loop.stop(wait)
+
+    def add_reader(self, file: Any, on_readable: Callable[[], object]) -> None:
+        """`run` calls `on_readable` on the main thread whenever the file has data."""
+        self._readers[file] = on_readable
+
+    def why_not_alive(self) -> str | None:
+        """The answer for /healthz."""
+        return next((f"the {loop.name} is stuck" for loop in self.loops if loop.is_stuck()), None)
+
+    def start(self) -> None:
+        """Starts the loops. One that is added later starts at once."""
+        self._is_started = True
+        for loop in list(self.loops):
+            loop.start()
+
+    def run(self, resync_period: float) -> None:
+        """Serves the readers and the resync timer until SIGTERM or SIGINT. A period of 0 means no timer."""
+        selector, (signalled, notifier) = selectors.DefaultSelector(), socket.socketpair()
+        notifier.setblocking(False)
+        signal.set_wakeup_fd(notifier.fileno())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
+        for file in (signalled, *self._readers):
+            selector.register(file, selectors.EVENT_READ)
+        while True:
+            resync_at = self.clock.now() + (jitter(resync_period, 0.1) if resync_period > 0 else math.inf)
+            while (remaining := resync_at - self.clock.now()) > 0:
+                for key, _ in selector.select(min(remaining, 3600)):  # epoll refuses very long timeouts
+                    if key.fileobj is signalled:
+                        return
+                    self._readers[key.fileobj]()
+            self.resync.fire()
+
+    def wait_until(self, condition: Callable[[], object], timeout: float) -> bool:
+        """Polls the condition while the loops run. Returns whether it came true in time."""
+        deadline = self.clock.now() + timeout
+        while not (is_met := bool(condition())) and self.clock.now() < deadline:
+            self.clock.sleep(timings.COMMAND_POLL)
+        return is_met

@@ -1,0 +1,107 @@
+"""Every delay, deadline, back-off and rate limit, with its reason. Times are in seconds."""
+
+import math
+from typing import NamedTuple
+
+
+class Backoff(NamedTuple):
+    """Delays that double from `first` up to `longest`. Jitter shortens each by up to a half."""
+
+    first: float
+    longest: float
+    ignores_wakeups: bool = False
+    """For writes: a busy node must not hammer an API server that is failing."""
+
+
+class Rate(NamedTuple):
+    """A rate limit."""
+
+    per_second: float
+    burst: int
+
+
+# The runtime and the commands
+STUCK = 120  # one run of a reconciler; each call in it has a deadline far below this
+CRASH_BACKOFF = Backoff(0.5, 10)
+UNTIL_WOKEN = Backoff(math.inf, math.inf)  # for a failure that only a change of the input can cure
+SHUTDOWN_WAIT = 1  # for the advertiser's last run, before its plugins are stopped
+HTTP_TIMEOUT = 5  # for a client of our own endpoints that sends nothing
+CONFIG_SAVE_PAUSE = 0.2  # while an editor saves, the file is gone or empty
+ONESHOT_TIMEOUT = 15  # three API deadlines
+COMMAND_POLL = 0.05  # a command has no wake-ups, so it asks again
+COMMAND_KUBELET_WAIT = 6  # longer than KUBELET_START_WINDOW
+DUMP_WATCH_INTERVAL = 1  # `dump --watch` sees kubelet's changes only by asking
+DUMP_WATCH_PAUSE = 0.1  # all clients share kubelet's 100 calls a second
+DUMP_WATCH_FULL_SCAN = 30  # how often it reads kubelet's configuration and a large reply again
+DOCTOR_RECHECKS = (0, 0.5, 0.5)  # a pod may come or go between reading the node and reading the object
+
+# Asking kubelet
+LIST_TIMEOUT = 5
+ALLOCATABLE_TIMEOUT = 20  # kubelet needs 3 s of CPU for 655,360 devices
+RATE_LIMIT_PAUSES = (0.02, 0.05, 0.1, 0.2)  # kubelet's limit refills within 10 ms, but others compete for it
+SCAN_RATE = Rate(25, 5)  # two calls each, which leaves others half of kubelet's limit
+SCAN_BACKOFF = Backoff(0.05, 5)
+RESCANS = (0.02, 0.1, 0.4, 1.5)  # after an event: a file or the API server changes a little before List does
+SLOW_SCAN = 0.05  # a scan that takes longer has used memory that is worth giving back
+INCOMPLETE_REPLY_PAUSE = 0.025  # an admission takes about 0.02
+BOUND_POD_WAIT = 0.1  # for kubelet to admit a pod that has just been bound, before we take CPU from it
+ADMISSION_WAIT = 0.3  # for the pod's directory; a stream of new pods must not starve the object
+UNVERIFIED_ADMISSION_WAIT = 0.05  # the same, where the pods' UIDs or directories cannot be read
+KUBELET_START_WINDOW = 5  # a new kubelet lists no pods for about a second
+KUBELET_START_WINDOW_BLIND = 60  # without the API server's pods, an empty List may be a slow start
+KUBELET_START_POLL = Backoff(0.1, 0.1)  # the end of a start changes no file
+REFETCH_AFTER_SOCKET = 1  # a plugin's socket comes or goes a little before kubelet acts on it
+REFETCH_AFTER_CHECKPOINT = 5  # a checkpoint write that a pod explains may also hide a plugin's return
+CONFIGZ_TIMEOUT = 3
+CONFIGZ_INTERVAL = 600  # it costs more than a scan, and changes only with a restart, which we see at once
+KUBELET_CONFIG_BACKOFF = Backoff(0.1, 5)  # nothing is published until the policy is known
+CONFIGZ_FALLBACK_BACKOFF = Backoff(1, 60)  # the config file serves in the meantime
+
+# Asking the NVIDIA driver
+NVML_TIMEOUT = 8  # a cold start of NVML takes seconds, and a hung driver never answers
+NVML_KILL_WAIT = 1  # SIGKILL does not reach a process that is stuck in the kernel
+NVML_BACKOFF = Backoff(1, 60)  # a driver may load minutes after the node starts
+
+# Reading from the API server
+API_TIMEOUT = 5
+WATCH_TIMEOUT = 300  # with jitter of a half, so that a fleet renews its watches evenly
+WATCH_TIMEOUT_MARGIN = 15  # for the server to end the watch, before we do
+WATCH_HEALTHY = 10  # a watch that ends sooner counts as a failure
+WATCH_LAG = 5  # a watch that has not brought a known change by then is half-open
+WATCH_BACKOFF = Backoff(0.25, 10)
+WATCH_FORBIDDEN_BACKOFF = Backoff(0.5, 60)  # where a role allows only list or get, this is the polling rate
+
+# Writing the NodeResourceTopology
+PUBLISH_RATE = Rate(4.5, 5)  # a burst of pods is merged into a few writes
+REPAIR_RATE = Rate(0.1, 4)  # we do not fight another exporter at full speed
+PUBLISH_BACKOFF = Backoff(0.2, 5, ignores_wakeups=True)
+PUBLISH_OVERDUE = 1  # a write that is pending for longer fails /readyz
+FOLLOW_UP_WRITES = (3, 7, 15)  # the scheduler's cache catches up without an event, so a waiting pod needs one
+RIVAL_MEMORY = 300  # another exporter may write only once a minute
+
+# Writing the Node and its Events
+NODE_STATUS_RATE = Rate(1, 10)
+NODE_BACKOFF = Backoff(0.2, 5, ignores_wakeups=True)
+NODE_FORBIDDEN_BACKOFF = Backoff(1, 60, ignores_wakeups=True)  # only a write shows that a role has changed
+NODE_CONFLICT_BACKOFF = Backoff(0.1, 5)  # the watch usually brings the other edit at once
+TAINT_WARNING = 120  # a GPU node's plugins usually start sooner
+EVENT_RATE = Rate(1 / 60, 10)
+EVENT_GRACE = 30  # most findings pass by themselves, as when a driver loads or kubelet restarts
+EVENT_REPEAT = 3000  # the API server keeps an Event for an hour
+EVENT_BACKOFF = Backoff(1, 600, ignores_wakeups=True)
+EVENT_FORBIDDEN_BACKOFF = Backoff(EVENT_REPEAT, EVENT_REPEAT, ignores_wakeups=True)
+
+# The mock device plugins
+GATE_GRACE = 300  # a gate closes whenever kubelet or HAMi's plugin restarts; kubelet waits as long for one
+HAND_OVER_GRACE = 120  # in a rolling update, the old daemon is no rival for this long
+RIVAL_POLL = 1  # a plugin that is killed changes no file
+PLUGIN_SERVER_TIMEOUT = 5
+REGISTER_TIMEOUT = 2  # for the call, and for kubelet to connect back
+REGISTER_BACKOFF = Backoff(0.02, 2)  # while we are not registered, new pods fail
+REGISTER_WARNING = 10  # a kubelet restart takes less, and is no fault
+STREAM_HEALTHY = 1  # a stream that kubelet ends sooner counts as a failure
+STREAM_END_PAUSE = 0.02  # kubelet takes the end of any stream for the end of the resource's newest one
+LAST_LIST_PAUSE = 0.1  # for kubelet to read an empty list before the stream ends
+LIST_LAG = 1  # a list that kubelet does not offer by then has been dropped
+SOCKET_PROBE_TIMEOUT = 1
+STALE_SOCKET_AGE = 5  # a younger socket that refuses connections may be about to listen
