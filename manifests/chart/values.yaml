@@ -16,13 +16,13 @@ crd:
 kubelet:
   # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
   directory: /var/lib/kubelet
-  # Before 1.33, /configz needs the broad nodes/proxy right. Without it, config.yaml in the directory above
-  # is read. If kubelet's config is elsewhere, name it here, or grant the right.
+  # Before 1.33, /configz needs the broad nodes/proxy permission. Without it, config.yaml in the directory
+  # above is read. If kubelet's config is elsewhere, name it here, or grant the permission.
   configFile: ""
   grantNodesProxy: false
 
 mock:
-  enabled: false  # adds the rights and mounts that config.mock needs
+  enabled: false  # adds the RBAC permissions and mounts that config.mock needs
   surge: true  # an update starts the new pod first; on a full node that can preempt another pod
 
 nvml:

@@ -1,6 +1,6 @@
 {{- $mock := (.Values.config | default dict).mock | default dict }}
 {{- if and $mock (not .Values.mock.enabled) }}
-{{- fail "config.mock needs more rights and mounts: set mock.enabled=true" }}
+{{- fail "config.mock needs more RBAC permissions and mounts: set mock.enabled=true" }}
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount
