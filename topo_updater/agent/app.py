@@ -66,6 +66,7 @@ class Agent:
         # Compute: when a pod starts or ends, kubelet writes its files and the pod informer sees it.
         node_event = Signal(host.kubelet_files, informers.pods.changed, informers.node_resources)
         full_scan = Signal(manager.resync, host.hotplug)
+        # The two Wakeups tell the scanner which of these woke it.
         self._scanner = scanner = Scanner(
             manager,
             settings,
@@ -80,6 +81,7 @@ class Agent:
         manager.add("scanner", scanner, node_event, full_scan, new_input)
 
         # Apply: write the object when the scanner wants another one, or the API server has another one.
+        # A Node that is made anew changes `node_resources`, and must become the object's owner.
         self._publisher = publisher = Publisher(
             manager, informers, scanner.desired_nrt, settings.follow_up_writes
         )
@@ -94,7 +96,7 @@ class Agent:
     def _add_mock(self, node_event: Signal) -> None:
         settings, manager, informers, host = self._settings, self._manager, self._informers, self._host
         if settings.device_config_file and settings.device_config_file.exists():
-            read_device_config(settings.device_config_file)  # at the start there is no good value to keep
+            read_device_config(settings.device_config_file)  # raises, so that a wrong file stops the start
         node, config, scan = informers.node.changed, self._config, self._scanner.scan
 
         status = NodeStatusWriter(informers, manager.clock)
@@ -119,7 +121,7 @@ class Agent:
     def run(self) -> int:
         """Runs until SIGTERM or SIGINT, or with --oneshot until the object is written. Returns the status.
 
-        The object and the values in the Node's status stay. A scheduler ignores an object that is made anew.
+        The object and the values in the Node's status stay, so that a restart disturbs no scheduler.
         """
         settings, manager = self._settings, self._manager
         if settings.port and not settings.oneshot:
