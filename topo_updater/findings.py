@@ -17,6 +17,7 @@ class Kind(StrEnum):
     DEVICE_ZONE_UNKNOWN = "device-zone-unknown"
     HARDWARE_CHANGED = "hardware-changed"
     INTERNAL_ERROR = "internal-error"
+    KUBELET_CONFIG_UNCERTAIN = "kubelet-config-uncertain"
     KUBELET_CONFIG_UNREADABLE = "kubelet-config-unreadable"
     KUBELET_REPLY_TOO_LARGE = "kubelet-reply-too-large"
     KUBELET_STARTING = "kubelet-starting"

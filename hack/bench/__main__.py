@@ -4,7 +4,7 @@ import argparse
 import shlex
 import sys
 
-from hack.bench import limits, mock, node, scale
+from hack.bench import finished_pods, limits, mock, node, scale
 from hack.testbed.api import NRTS
 from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.exporter import Exporter
@@ -13,7 +13,7 @@ from hack.testbed.plugin import Plugin
 from hack.testbed.pods import GPU
 from hack.testbed.waiting import until
 
-PARTS = ("scale", "latency", "mock", "cost", "huge")
+PARTS = ("scale", "finished", "latency", "mock", "cost", "huge")
 
 
 def measure(bed: Cluster, who: str, command: list[str], parts: list[str]) -> None:
@@ -43,6 +43,8 @@ def measure(bed: Cluster, who: str, command: list[str], parts: list[str]) -> Non
             mock.annotation_changes(who, bed)
             mock.late_plugins(who, bed)
         mock.replacements(who, bed, [*command, config], env)
+    if who == "ours" and "mock" in parts:
+        mock.hand_overs(who, bed, command, env)
 
 
 def main() -> None:
@@ -56,20 +58,26 @@ def main() -> None:
         scale.cycle_cost(1100, 64)
     if set(options.only) == {"scale"}:
         return
-    if reason := why_no_kubelet():
-        sys.exit(reason)
     commands = {
         "ours": [str(installed_wheel() / "topo-updater"), "run"],
         **({"base": [options.base, "run"]} if options.base else {}),
         **({"peer": shlex.split(options.peer)} if options.peer else {}),
     }
+    for count, size in ((2000, 4000), (250, 100_000)) if "finished" in options.only else ():
+        finished_pods.measure({who: line for who, line in commands.items() if who != "peer"}, count, size)
+    if set(options.only) <= {"scale", "finished"}:
+        return
+    if reason := why_no_kubelet():
+        sys.exit(reason)
     with Cluster() as bed:
         bed.install_crd()
         bed.install_rbac("mock")
         with Plugin(bed.kubelet_dir, GPU, node.GPUS):
-            # The peer goes first, before kubelet knows our resources.
-            for who, command in reversed(commands.items()):
-                measure(bed, who, command, options.only)
+            # The peer goes first, before kubelet knows our resources. The mock's part goes last, since
+            # kubelet forgets its plugins one by one five minutes later, which is no idle time.
+            for parts in ({*options.only} - {"mock"}, {*options.only} & {"mock"}):
+                for who, command in reversed(commands.items()):
+                    measure(bed, who, command, list(parts))
         for who, command in commands.items() if "huge" in options.only else ():
             bed.api.delete(NRTS)
             with Exporter(bed.launcher, command, bed.as_in_a_pod(bed.tokens["admin"])) as exporter:

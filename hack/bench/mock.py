@@ -87,3 +87,23 @@ def _time_away(bed: Cluster, action: Callable[[], object]) -> float:
             raise AssertionError("the resource did not come back")
     thread.join()
     return max(after - before for before, after in pairwise(offered_at))
+
+
+def hand_overs(who: str, bed: Cluster, command: list[str], env: Mapping[str, str]) -> None:
+    """From the SIGKILL of one daemon until the other's count is in the Node's status."""
+    daemons, times = [], []
+    for count in (3, 30):
+        config = {"mock": {"resources": [{"name": "a/seats", "count": count, "transport": "node-status"}]}}
+        flags = [f"--config={bed.put(f'{count}.yaml', config)}", f"--port={8000 + count}"]
+        daemons.append((str(count), Exporter(bed.launcher, [*command, *flags], env, 8000 + count)))
+    with daemons[0][1], daemons[1][1]:
+        for _ in range(10):
+            until(lambda: all(daemon.is_ready() for _, daemon in daemons))
+            time.sleep(2)
+            leader, (count, _) = sorted(daemons, key=lambda one: one[0] != bed.api.allocatable("a/seats"))
+            began = time.monotonic()
+            leader[1].kill()
+            until(lambda count=count: bed.api.allocatable("a/seats") == count, pause=0.005)
+            times.append(time.monotonic() - began)
+            leader[1].start()
+    report(who, "hand-over of writes after SIGKILL", spread(times))

@@ -1,28 +1,33 @@
-"""Churn with the mock on, while kubelet, the API server and the daemon are killed at random."""
+"""Churn with the mock on, while kubelet, the API server and the daemon are killed, slowed and doubled."""
 
 import argparse
 import json
 import random
+import signal
 import statistics
 import sys
+import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hack.bench import mock
 from hack.bench.agreement import predict
 from hack.bench.probes import report
 from hack.bench.workload import Churn
-from hack.testbed.api import Json, attributes, zone_amounts
+from hack.bench.write_audit import WriteAudit
+from hack.testbed.api import PODS, Json, attributes, zone_amounts
 from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
-from hack.testbed.pods import pod
+from hack.testbed.pods import limits, pod
 from hack.testbed.waiting import until, until_equal
 from topo_updater.admission.admit import UndecidedError
 from topo_updater.formats.nrt import zone_resource_names
 
 _ALLOWED_GROWTH = {"anonymous KiB": 1024, "threads": 3, "descriptors": 3}
+_BYSTANDERS = 40
 _SHARE = "nvidia.com/gpucores"
 
 
@@ -57,16 +62,42 @@ def check_quiet_point(bed: Cluster, daemon: Exporter, churn: Churn, env: dict[st
     bed.remove_pod("user")
 
 
+@contextmanager
+def slow_api_server(bed: Cluster, away: float) -> Iterator[None]:
+    """It answers nothing for `away` seconds, and then runs for only a third of the time."""
+    process, done = bed.processes["apiserver"], threading.Event()
+
+    def throttle() -> None:
+        pause = away
+        while not done.wait(0 if pause == away else 0.1):
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(pause)
+            process.send_signal(signal.SIGCONT)
+            pause = 0.2
+
+    (thread := threading.Thread(target=throttle)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
 def soak(bed: Cluster, minutes: float, seed: int) -> bool:
     rng, env, began = random.Random(seed), bed.as_in_a_pod(), time.monotonic()
     command = [TOPO_UPDATER, "run", f"--config={bed.put('mock.yaml', mock.CONFIG)}"]
     done: Counter[str] = Counter()
     samples: list[dict[str, int]] = []
+    audit = WriteAudit(bed)
     with (
         Exporter(bed.launcher, command, env) as daemon,
+        Exporter(bed.launcher, [*command, "--port=8081"], env, 8081) as spare,
         Churn(bed, rng) as churn,
         mock.hami_gate(bed) as gate,
     ):
+        spare.kill()
+        for index in range(_BYSTANDERS):  # so that a restarted kubelet takes a while to admit them all again
+            bed.api.call("POST", PODS, pod(f"bystander-{index}", limits("10m", memory="16Mi")))
         mock.annotate(bed, 8)
         until(lambda: bed.api.allocatable(_SHARE))
         bed.run_pod(pod("long-lived", {mock.FUSE: 1, _SHARE: 50, "nvidia.com/gpumem": 1000}))
@@ -74,20 +105,39 @@ def soak(bed: Cluster, minutes: float, seed: int) -> bool:
             events = [churn.step() for _ in range(5)]
             # The last daemon lives for two thirds of the run, so that growth can show.
             victim = rng.choice(
-                ["kubelet", "apiserver", "", *(["daemon"] * 2 if elapsed < minutes / 3 else [])]
+                [
+                    "kubelet",
+                    "slow kubelet",
+                    "apiserver",
+                    "overlap",
+                    "",
+                    *(["daemon"] * 2 if elapsed < minutes / 3 else []),
+                ]
             )
             if victim == "kubelet":
                 churn.restart_kubelet()
+            elif victim == "slow kubelet":
+                with slow_api_server(bed, away=rng.uniform(1, 8)):
+                    churn.restart_kubelet()
+            elif victim == "overlap":
+                spare.start()
+                until(spare.is_ready)
+                events += [churn.step() for _ in range(3)]
+                if elapsed < minutes / 3:
+                    daemon, spare = spare, daemon
+                    samples.clear()
+                rng.choice([spare.kill, spare.terminate])()
             elif victim == "apiserver":
                 bed.restart("apiserver")
             elif victim == "daemon":
                 daemon.kill()
                 daemon.start()
                 samples.clear()
-            if victim == "kubelet" or "restart_kubelet" in events:
+            if victim.endswith("kubelet") or "restart_kubelet" in events:
                 gate.start()
             check_quiet_point(bed, daemon, churn, env)
-            done.update(["quiet points", *["events"] * len(events), *([f"{victim} kills"] if victim else [])])
+            audit.check()
+            done.update(["quiet points", *["events"] * len(events), *([victim] if victim else [])])
             descriptors = len(list(Path(f"/proc/{daemon.process.pid}/fd").iterdir()))
             samples.append(
                 dict(
@@ -98,8 +148,10 @@ def soak(bed: Cluster, minutes: float, seed: int) -> bool:
                     )
                 )
             )
-        healthy = bed.phase("long-lived") == "Running" and not daemon.logged("internal-error")
-    report("soak", "done", dict(done))
+        healthy = bed.phase("long-lived") == "Running" and not any(
+            one.logged(kind) for one in (daemon, spare) for kind in ("internal-error", "rival-writer")
+        )
+    report("soak", "done", {**done, "writes checked": audit.writes})
     quarter = max(1, len(samples) // 4)
     for name, allowed in _ALLOWED_GROWTH.items():
         parts = [

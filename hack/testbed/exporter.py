@@ -14,14 +14,14 @@ from typing import Self
 from hack.testbed.api import Json
 from hack.testbed.processes import Arguments, Launcher
 
-TOPO_UPDATER = Path(sys.executable).with_name("topo-updater")
+TOPO_UPDATER = Path(os.environ.get("PROGRAM_UNDER_TEST") or Path(sys.executable).with_name("topo-updater"))
 
 
 class Exporter:
     def __init__(
         self, launcher: Launcher, command: Arguments, env: Mapping[str, str] | None = None, port: int = 8080
     ) -> None:
-        self._launcher, self._command, self._env, self._port = launcher, command, env, port
+        self._launcher, self._command, self._env, self.port = launcher, command, env, port
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed on exit
 
     def __enter__(self) -> Self:
@@ -54,7 +54,7 @@ class Exporter:
         return [line for line in lines if line.get("finding") == finding and line["level"] == "warning"]
 
     def http(self, path: str) -> tuple[int, str]:
-        with closing(HTTPConnection("127.0.0.1", self._port, timeout=10)) as connection:
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=10)) as connection:
             connection._create_connection = self._launcher.connect
             connection.request("GET", path)
             response = connection.getresponse()

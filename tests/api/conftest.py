@@ -46,11 +46,11 @@ class Rig:
     def configure(self, config):
         return swap_config(self.folder / "config", config)
 
-    def start(self, *flags, ready=True, env=None):
+    def start(self, *flags, ready=True, env=None, under=()):
         port = free_port()
         own = [f"--port={port}", "--bind-address=127.0.0.1", "--follow-up-writes=false"]
         daemon = self._stack.enter_context(
-            Exporter(self.bed.launcher, [TOPO_UPDATER, "run", *self.flags, *own, *flags], env, port)
+            Exporter(self.bed.launcher, [*under, TOPO_UPDATER, "run", *self.flags, *own, *flags], env, port)
         )
         self._stack.callback(lambda: print(daemon.log_text()))
         until(lambda: daemon.is_ready() if ready else daemon.http("/healthz"))

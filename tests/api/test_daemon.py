@@ -184,3 +184,12 @@ def test_dump_follows_the_node(rig):
     until(lambda: b"held by default/newcomer (1)" in (child.stdout.read() or b""))
     child.send_signal(2)
     assert child.wait(10) == 130
+
+
+def test_a_default_policy_from_files_that_kubelet_contradicts_is_not_published(rig):
+    rig.kubelet.configure(cpuManagerPolicy="none")
+    daemon = rig.start(ready=False)
+    until(lambda: daemon.findings("kubelet-config-uncertain") or rig.api.nrt())
+    assert not rig.api.nrt() and "may not be none" in daemon.http("/readyz")[1]
+    rig.kubelet.configure(topologyManagerPolicy="restricted")
+    until_equal(lambda: rig.api.nrt()["topologyPolicies"], ["RestrictedContainerLevel"])

@@ -35,7 +35,11 @@ def test_a_healthy_node_has_no_fault(rig):
             "kubelet-config",
             "topologyManagerPolicy",
         ),
-        (lambda kubelet: kubelet.configure(cpuManagerPolicy="none"), "kubelet-config", "does not say so"),
+        (
+            lambda kubelet: kubelet.configure(cpuManagerPolicy="none"),
+            "kubelet-config",
+            "is not the one in its config files",
+        ),
         (lambda kubelet: shutil.rmtree(kubelet.machine.sysfs), "sysfs", "Mount the host's /sys"),
         (
             lambda kubelet: kubelet.set_devices({GPU: {"0000:3b:00.0": None}}),

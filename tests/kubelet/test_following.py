@@ -6,7 +6,7 @@ import struct
 import threading
 
 from hack.testbed.api import NRTS, PODS, Recorder, attributes, zone_amounts
-from hack.testbed.exporter import TOPO_UPDATER
+from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.machine import GIB
 from hack.testbed.pods import GPU, limits, pod
 from hack.testbed.waiting import stays_equal, until, until_equal
@@ -160,3 +160,18 @@ def test_a_policy_change_memory_over_two_zones_and_gpus_without_topology(node):
     node.bed.reconfigure_kubelet(topologyManagerPolicy="single-numa-node", memoryManagerPolicy="None")
     until(lambda: "memory" in attributes(node.api.nrt())["nodeWideResources"], 20)
     node.bed.reconfigure_kubelet(memoryManagerPolicy="Static")
+
+
+def test_a_start_during_an_api_outage_publishes_the_policy_of_kubelets_flag(node):
+    bed, env = node.bed, node.bed.as_in_a_pod()
+    bed.commands["kubelet"].append("--topology-manager-policy=restricted")
+    bed.restart_kubelet()
+    bed.api.delete(NRTS)
+    bed.stop("apiserver")
+    with Exporter(bed.launcher, [TOPO_UPDATER, "run"], env) as daemon:
+        until(lambda: "config file" in daemon.log_text())
+        bed.start("apiserver")
+        first = until(bed.api.nrt, 120)
+    bed.commands["kubelet"].pop()
+    bed.restart_kubelet()
+    assert (attributes(first)["topologyManagerPolicy"], first["metadata"]["generation"]) == ("restricted", 1)

@@ -1,11 +1,12 @@
 """The mock device plugin on the real kubelet. kubelet remembers a name, so each test has its own."""
 
 import json
+from itertools import count, groupby
 
-from hack.testbed.api import PODS
+from hack.testbed.api import PODS, Recorder
 from hack.testbed.pods import limits, pod
 from hack.testbed.waiting import stays_equal, until, until_equal
-from tests.support.cluster import grant, rule, set_metadata
+from tests.support.cluster import grant, rule, set_metadata, swap_config
 from topo_updater.kubelet.plugin_sockets import other_live_socket
 from topo_updater.kubelet.pod_resources import PodResourcesClient
 from topo_updater.runtime import Clock
@@ -19,8 +20,16 @@ def expect(node, name, amount):
     until_equal(lambda: node.api.allocatable(name), amount, 30)
 
 
+def client(node):
+    return PodResourcesClient([node.bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 26, Clock())
+
+
+def listed(node):
+    return client(node).list_pods()[1]
+
+
 def offered(node, name):
-    kubelet = PodResourcesClient([node.bed.kubelet_dir / "pod-resources/kubelet.sock"], 1 << 26, Clock())
+    kubelet = client(node)
     return {
         one
         for group in kubelet.allocatable(kubelet.list_pods()[0]).devices.get(name, ())
@@ -92,9 +101,7 @@ def test_resources_come_and_go_with_the_config_and_no_held_id_is_dropped(node):
     assert is_unharmed(node, "holder")
     node.bed.remove_pod("holder")
     until_equal(lambda: node.capacity("a/slots"), "0", 30)
-    until(
-        lambda: not other_live_socket(node.bed.kubelet_dir / "device-plugins", "a/slots", None, Clock()), 30
-    )
+    until(lambda: not other_live_socket(node.bed.kubelet_dir / "device-plugins", "a/slots", None), 30)
 
 
 def test_zoned_devices_are_aligned_and_published(node):
@@ -124,7 +131,7 @@ def test_it_registers_again_after_a_lost_socket_and_a_broken_stream(node):
     node.mock({"name": "a/back", "count": 2})
     node.start()
     expect(node, "a/back", "2")
-    socket = other_live_socket(node.bed.kubelet_dir / "device-plugins", "a/back", None, Clock())
+    socket = other_live_socket(node.bed.kubelet_dir / "device-plugins", "a/back", None)
     socket.unlink()
     until(socket.exists, 30)
     node.plugin("a/back", {"passer-by": None}).stop()
@@ -161,3 +168,32 @@ def test_without_the_permission_to_write_status_the_plugin_serves_what_fits(node
     assert "Grant patch on nodes/status" in daemon.logged("mock-held-back")[0]["fix"] and not node.capacity(
         "a/huge"
     )
+
+
+def test_an_update_that_changes_a_count_kills_no_pod_that_fits_both(node):
+    def start(seats, port):
+        resources = [{"name": "a/seats", "count": seats, "transport": "node-status"}]
+        config = swap_config(node.folder / str(port), {"mock": {"resources": resources}})
+        return node.start(f"--config={config}", port=port)
+
+    def run_pods():
+        for _ in range(4):
+            node.bed.run_pod(pod(name := f"user-{next(numbers)}", {"a/seats": 2}))
+            node.api.delete(f"{PODS}/{name}", grace=0)
+            until(lambda name=name: not any(one.name == name for one in listed(node)))
+
+    numbers, old = count(), start(30, 8081)
+    expect(node, "a/seats", "30")
+    seen = Recorder(node.api, "/api/v1/nodes")
+    node.bed.run_pod(pod("resident", {"a/seats": 1}))
+    start(3, 8082)
+    run_pods()
+    old.terminate()
+    run_pods()
+    until_equal(
+        lambda: [n for n, _ in groupby(one["status"]["allocatable"]["a/seats"] for one in seen.objects)],
+        ["30", "3"],
+        10,
+    )
+    seen.close()
+    assert is_unharmed(node, "resident")

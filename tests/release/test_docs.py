@@ -68,7 +68,9 @@ def test_example_configs_values_and_records_are_valid(tmp_path):
 
 
 def test_example_commands_parse():
-    commands = {name: import_module(f"topo_updater.cli.{name}").COMMAND for name in COMMANDS}
+    commands = {
+        name: import_module(f"topo_updater.cli.{name.replace('-', '_')}").COMMAND for name in COMMANDS
+    }
     text = "\n".join([*blocks("sh"), *(line for command in commands.values() for line in command.examples)])
     lines = re.findall(rf"topo-updater ({'|'.join(COMMANDS)})\b([^|<>#\n]*)", text)
     assert len(lines) > 15

@@ -11,6 +11,7 @@ from topo_updater.admission.hints import splits_a_group
 from topo_updater.admission.machine_state import MachineState, Zones, possible_machine_states
 from topo_updater.admission.manifests import PodManifest
 from topo_updater.admission.totals import InsufficientResource, insufficient_resources, is_plugin_resource
+from topo_updater.findings import Kind
 from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.requests import PodRequests
 from topo_updater.topology.rules import Rules
@@ -36,6 +37,9 @@ def predict(requests: PodRequests, snapshot: Snapshot, rules: Rules) -> Predicti
         return Prediction("unknown", "kubelet was not reached")
     if snapshot.config is None:
         return Prediction("unknown", "kubelet's policy is not known")
+    for finding in snapshot.findings:
+        if finding.kind is Kind.KUBELET_CONFIG_UNCERTAIN:
+            return Prediction("unknown", finding.message)
     # kubelet excludes nothing, and does not align what we placed.
     usage = compute_usage(snapshot, Rules(inference=rules.inference, list_unmanaged=False))
     try:

@@ -4,12 +4,15 @@ Each `manager.add(name, reconciler, *signals)` gives a reconciler a thread, and 
 Value is a signal too: it fires when the reconciler that owns it publishes something new.
 """
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 
 import structlog
 
 from topo_updater import __version__
 from topo_updater.agent.config_reloader import ConfigReloader
+from topo_updater.agent.election import LeaderElector, LeaderOnly
 from topo_updater.agent.events import EventRecorder
 from topo_updater.agent.gauges import Gauges
 from topo_updater.agent.host_events import HostEvents
@@ -31,7 +34,7 @@ from topo_updater.collect.mock_inputs import MockInputs, read_device_config
 from topo_updater.collect.mock_observer import MockObserver
 from topo_updater.config.file import uses_mock
 from topo_updater.config.settings import Settings
-from topo_updater.runtime import Manager, Signal, Value, Wakeup, timings
+from topo_updater.runtime import Manager, Reconciler, Signal, Value, Wakeup, timings
 
 log = structlog.get_logger()
 
@@ -50,7 +53,7 @@ class Agent:
         needs_api = not settings.no_publish or uses_mock(settings, config.value)
         client = Client(settings.kubeconfig, manager.clock, optional=not needs_api)
         self._informers = informers = NodeInformers(
-            client, settings.node_name, with_nrt=not settings.no_publish
+            client, settings.require_node_name(), with_nrt=not settings.no_publish
         )
         informers.changed.subscribe(lambda: manager.findings.report("informers", informers.findings()))
         informers.start(manager)
@@ -60,11 +63,12 @@ class Agent:
         manager.add("GPU prober", collector.gpus, collector.gpus.names)
         self._cleanup.callback(collector.gpus.close)
         kubelet = KubeletConfigReader(settings, informers)
-        kubelet_changed = Signal(kubelet.sources, collector.kubelet_restarted, host.kubelet_config_file)
-        manager.add("reader of kubelet's configuration", kubelet, kubelet_changed)
+        changed = Signal(kubelet.sources, host.kubelet_config_file)
+        is_back = Signal(collector.kubelet_instance, informers.recovered)
+        manager.add("reader of kubelet's configuration", kubelet, changed, reset_on=is_back)
 
         # Compute: when a pod starts or ends, kubelet writes its files and the pod informer sees it.
-        node_event = Signal(host.kubelet_files, informers.pods.changed, informers.node_resources)
+        node_event = Signal(host.kubelet_files, informers.admitted_pods, informers.node_resources)
         full_scan = Signal(manager.resync, host.hotplug)
         # The two Wakeups tell the scanner which of these woke it.
         self._scanner = scanner = Scanner(
@@ -85,29 +89,41 @@ class Agent:
         self._publisher = publisher = Publisher(
             manager, informers, scanner.desired_nrt, settings.follow_up_writes
         )
+        self._leads: Value[bool | None] = Value(True)
+        if not (settings.no_publish or settings.oneshot):
+            folder = settings.pod_resources_sockets[-1].parent
+            self._leads = self._elect("the NodeResourceTopology", folder, lambda: True)
         if not settings.no_publish:
-            observed = Signal(informers.nrt.changed, informers.node_resources)
-            manager.add("publisher", publisher, scanner.desired_nrt, observed, manager.resync)
+            observed = Signal(informers.nrt.changed, informers.node_resources, manager.resync)
+            self._add_writer("publisher", publisher, self._leads, scanner.desired_nrt, observed)
         self._advertised = Value(Advertised())
         if client.is_configured and not settings.oneshot:
             manager.add("sender of Events", EventRecorder(manager, NodeWriter(informers)), manager.findings)
-            self._add_mock(node_event)
+            self._add_mock()
 
-    def _add_mock(self, node_event: Signal) -> None:
+    def _add_mock(self) -> None:
         settings, manager, informers, host = self._settings, self._manager, self._informers, self._host
         if settings.device_config_file and settings.device_config_file.exists():
             read_device_config(settings.device_config_file)  # raises, so that a wrong file stops the start
         node, config, scan = informers.node.changed, self._config, self._scanner.scan
 
         status = NodeStatusWriter(informers, manager.clock)
-        manager.add("writer of the Node's status", status, status.target, node)
 
-        inputs = MockInputs(settings, ConfigMapInformers(informers.client, manager), host.watch_devices)
-        observer = MockObserver(settings.plugins_dir, manager.clock)
+        def writes_node() -> bool:  # a daemon without mock resources must not keep one with them waiting
+            return uses_mock(settings, config.value) or bool(status.target.value and status.may_write.value)
+
+        leads = self._elect(
+            "the Node", settings.plugins_dir, writes_node, config, status.target, status.may_write
+        )
+        self._add_writer("writer of the Node's status", status, leads, status.target, node)
+
+        config_maps = ConfigMapInformers(informers.client, manager, informers.recovered)
+        inputs = MockInputs(settings, config_maps, host.watch_devices)
+        observer = MockObserver(settings.plugins_dir)
         plugins = Plugins(settings.plugins_dir, manager.clock)
         advertiser = Advertiser(manager, informers, config, scan, inputs, observer, plugins, status)
-        desired = Signal(config, node, inputs.config_maps.changed, host.device_config_file, host.device_files)
-        observed = Signal(node_event, scan, plugins.streams, status.may_write)
+        desired = Signal(config, node, config_maps.changed, host.device_config_file, host.device_files)
+        observed = Signal(host.kubelet_files, informers.pods.changed, scan, plugins.streams, status.may_write)
         loop = manager.add("advertiser of mock resources", advertiser, desired, observed)
         self._advertised = advertiser.advertised
         self._cleanup.callback(plugins.close)
@@ -115,8 +131,21 @@ class Agent:
 
         why_not_published = (lambda: None) if settings.no_publish else self._why_not_ready
         remover = TaintRemover(manager, informers, config, advertiser.desired, why_not_published)
-        published = Signal(self._scanner.problem, self._publisher.status)
-        manager.add("remover of the startup taint", remover, config, node, advertiser.desired, published)
+        published = Signal(self._scanner.problem, self._publisher.status, self._leads)
+        self._add_writer(
+            "remover of the startup taint", remover, leads, config, node, advertiser.desired, published
+        )
+
+    def _elect(
+        self, what: str, folder: Path, is_candidate: Callable[[], bool], *on: Signal
+    ) -> Value[bool | None]:
+        """Of two daemons on one node, only the one that holds the folder's lock writes `what`."""
+        elector = LeaderElector(what, folder, self._informers, self._settings.pod_name, is_candidate)
+        self._manager.add(f"elector for {what}", elector, self._informers.synced, *on)
+        return elector.is_leader
+
+    def _add_writer(self, name: str, writer: Reconciler, leads: Value[bool | None], *on: Signal) -> None:
+        self._manager.add(name, LeaderOnly(leads, writer), leads, *on, reset_on=self._informers.recovered)
 
     def run(self) -> int:
         """Runs until SIGTERM or SIGINT, or with --oneshot until the object is written. Returns the status.
@@ -142,7 +171,9 @@ class Agent:
 
     def _why_not_ready(self) -> str | None:
         problem = self._scanner.problem.value
-        return problem if problem or self._settings.no_publish else self._publisher.why_not_current()
+        # A daemon that stands by is ready, since a rolling update stops the leader only then.
+        is_not_ours = self._settings.no_publish or self._leads.value is False
+        return problem if problem or is_not_ours else self._publisher.why_not_current()
 
     def _is_done(self) -> bool:
         scan, published = self._scanner.scan.value, self._publisher.status.value.published

@@ -40,9 +40,10 @@ class EventRecorder:
         try:
             self._writer.post_event(findings[key])
         except ApiError as error:
-            if error.status != 403:
-                raise RetryError(timings.EVENT_BACKOFF) from None
-            finding = explain_error(error, "create", "events", "there are none")
-            raise RetryError(timings.EVENT_FORBIDDEN_BACKOFF, finding) from None
+            if error.status == 403:  # it stays until an Event has been sent
+                self._findings.report("events", [explain_error(error, "create", "events", "there are none")])
+            backoff = timings.EVENT_FORBIDDEN_BACKOFF if error.status == 403 else timings.EVENT_BACKOFF
+            raise RetryError(backoff, retry_after=error.retry_after) from None
+        self._findings.report("events")
         self._sent_at[key] = self._clock.now()
         return 0

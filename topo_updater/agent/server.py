@@ -1,5 +1,6 @@
 """The HTTP server for /healthz, /readyz and /metrics."""
 
+import io
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +16,7 @@ from topo_updater.parsing.text import quoted
 from topo_updater.runtime import timings
 
 _MAX_CONNECTIONS = 32
+_MAX_HEAD_BYTES = 16 << 10
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -22,6 +24,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     timeout = timings.HTTP_TIMEOUT
     server: "Server"
+
+    def setup(self) -> None:
+        """Reads the request up to a limit. The library alone would keep 6 MiB of headers for each client."""
+        super().setup()
+        head = b""
+        with self.rfile:
+            while (line := self.rfile.readline(_MAX_HEAD_BYTES - len(head))).strip():
+                head += line
+        self.rfile = io.BytesIO(head)
 
     def do_HEAD(self) -> bytes:
         """Sends the headers, and returns the body."""

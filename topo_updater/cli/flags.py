@@ -53,11 +53,13 @@ def parse_command_line(
         parser.add_argument(*flag.option_strings)
     if command.operand:
         parser.add_argument("operand", nargs="?")
-    given = parser.parse_args(list(_with_equals_signs(arguments, flags)))
+    given, extra = parser.parse_known_args(list(_with_equals_signs(arguments, flags)))
     options = {flag.key: _value(flag, given, {}) for flag in (*command.flags, *_COMMON)}
     if options["help"] or options["version"]:
         print(_help(command) if options["help"] else f"topo-updater {__version__}")
         raise SystemExit(0)
+    if extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
     if command.operand and given.operand is None:
         parser.error(f"{command.name} needs {command.operand}")
     settings = Settings(**{flag.key: _value(flag, given, environ) for flag in NODE_FLAGS})

@@ -6,11 +6,14 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TextIO
 
 from topo_updater import __version__
 from topo_updater.findings import FindingError
 from topo_updater.parsing.errors import BadInputError
-from topo_updater.parsing.text import quoted, suggestion
+from topo_updater.parsing.text import printable, quoted, suggestion
 
 COMMANDS = {
     "run": "the daemon: keep this node's NodeResourceTopology current",
@@ -18,11 +21,12 @@ COMMANDS = {
     "explain": "say whether kubelet would admit a pod here, in which zone, or what is short",
     "doctor": "check this node's set-up, and give the fix for each fault",
     "overlay": "print Karpenter NodeOverlays for extended resources",
+    "check-config": "check a config file before it is rolled out",
 }
 _USAGE = "\n".join(
     [
         "usage: topo-updater COMMAND [flags]\n\ncommands:",
-        *(f"  {name:9}{summary}" for name, summary in COMMANDS.items()),
+        *(f"  {name:14}{summary}" for name, summary in COMMANDS.items()),
         "\n`topo-updater COMMAND --help` gives its flags, with examples.",
     ]
 )
@@ -30,23 +34,37 @@ _USAGE = "\n".join(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status."""
+    for stream in ("stdin", "stdout", "stderr"):  # one that is closed reads and writes nothing
+        setattr(sys, stream, getattr(sys, stream) or Path(os.devnull).open("r+"))  # noqa: SIM115
     name, *rest = list(sys.argv[1:] if arguments is None else arguments) or [""]
-    if name.lstrip("-") in ("h", "help", "version"):
-        print(f"topo-updater {__version__}" if "version" in name else _USAGE)
-        return 0
     try:
-        if name not in COMMANDS:
-            close = f"unknown command {quoted(name)}; {suggestion(name, COMMANDS)}"
-            raise BadInputError(f"{close if name[:1].isalnum() else 'name a command first'}\n\n{_USAGE}")
-        return _run(name, rest)
+        try:
+            return _run(name, rest)
+        finally:
+            sys.stdout.flush()
     except (BadInputError, FindingError) as error:
-        print(f"topo-updater: {error}", file=sys.stderr)
-        return 2 if isinstance(error, BadInputError) else 1
+        return _fail(error, 2 if isinstance(error, BadInputError) else 1)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except OSError as error:
+        _discard(sys.stdout)
+        if isinstance(error, BrokenPipeError):  # as under `| head`
+            return 0
+        return _fail(f"cannot write {printable(error.filename or 'the output')}: {error.strerror}", 1)
+
+
+def _fail(cause: object, status: int) -> int:
+    try:
+        print(f"topo-updater: {cause}", file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+    return status
+
+
+def _discard(stream: TextIO) -> None:
+    """Python would try again to write what is buffered, when it exits."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def nfd_main() -> int:
@@ -55,6 +73,12 @@ def nfd_main() -> int:
 
 
 def _run(name: str, arguments: Sequence[str]) -> int:
+    if name.lstrip("-") in ("h", "help", "version"):
+        print(f"topo-updater {__version__}" if "version" in name else _USAGE)
+        return 0
+    if name not in COMMANDS:
+        close = f"unknown command {quoted(name)}; {suggestion(name, COMMANDS)}"
+        raise BadInputError(f"{close if name[:1].isalnum() else 'name a command first'}\n\n{_USAGE}")
     if name == "run":  # until the manager takes over, there is nothing to wind down
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     if isinstance(sys.stdout, io.TextIOWrapper):  # outside text must print in any locale
@@ -64,9 +88,8 @@ def _run(name: str, arguments: Sequence[str]) -> int:
     from topo_updater.cli.flags import parse_command_line
     from topo_updater.runtime.logs import configure_logging
 
-    module = importlib.import_module(f"topo_updater.cli.{name}")
+    module = importlib.import_module(f"topo_updater.cli.{name.replace('-', '_')}")
     settings, options = parse_command_line(module.COMMAND, arguments, os.environ)
     configure_logging(settings.log_format, settings.v)
     status: int = module.main(settings, options)
-    sys.stdout.flush()
     return status

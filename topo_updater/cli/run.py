@@ -1,7 +1,6 @@
 """`topo-updater run`."""
 
 import os
-import sys
 from argparse import Namespace
 
 from topo_updater.agent.app import Agent
@@ -26,5 +25,4 @@ def main(settings: Settings, _options: Namespace) -> int:
     """Runs the daemon, and ends the process."""
     tune_malloc()
     status = Agent(settings, Manager(Clock())).run()
-    sys.stderr.flush()
     os._exit(status)  # threads that wait on a hung peer must not delay or spoil the exit

@@ -4,27 +4,39 @@ The client's typed APIs cost 22 MiB, and its hidden retries would multiply every
 """
 
 import json
+import logging
 import os
 import socket
+import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
+import ijson
 import urllib3
 from kubernetes import client, config
+from urllib3.util import create_urllib3_context
 
 from topo_updater import __version__
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import printable, whole_number
 from topo_updater.runtime import Clock, timings
 
-_KEEP_ALIVE = [  # notices a dead peer within a minute
+_KEEP_ALIVE = {
+    "TCP_KEEPIDLE": 30,
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 3,
+}  # notices a dead peer within a minute
+_SOCKET_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
+    *(
+        (socket.IPPROTO_TCP, getattr(socket, n), value)
+        for n, value in _KEEP_ALIVE.items()
+        if hasattr(socket, n)
+    ),
 ]
 
 Json = dict[str, Any]
@@ -102,6 +114,28 @@ class Client:
             if not (following := page.get("metadata", {}).get("continue")):
                 return
 
+    def list_each(self, path: str, query: Query, take: Callable[[Json], object]) -> str:
+        """Passes each item of a list to `take` as it arrives, and returns the list's resourceVersion.
+
+        The server's cache ignores `limit`, and decoding the whole answer takes ten times its size.
+        """
+        items, versions = ijson.sendable_list(), ijson.sendable_list()
+        parsers = (
+            ijson.items_coro(items, "items.item"),
+            ijson.items_coro(versions, "metadata.resourceVersion"),
+        )
+        try:
+            for chunk in self.open("GET", path, query, timeout=timings.API_LIST_TIMEOUT).chunks():
+                for parser in parsers:
+                    parser.send(chunk)
+                while items:
+                    take(items.pop(0))
+            for parser in parsers:
+                parser.close()
+        except ijson.JSONError:
+            raise ApiError(0, "the answer is not a JSON object") from None
+        return str(versions[0]) if versions else ""
+
     def open(
         self,
         method: str,
@@ -111,6 +145,7 @@ class Client:
         timeout: float = timings.API_TIMEOUT,
     ) -> Stream:
         """Sends a request whose answer may take `timeout` to end. Raises ApiError."""
+        longest_silence = timeout if "watch" in (query or ()) else timings.API_TIMEOUT
         api: Any = self._api
         deadline = self.clock.now() + timeout
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -120,7 +155,7 @@ class Client:
                 method, path, None, list((query or {}).items()), headers, auth_settings=["BearerToken"]
             )
             response = api.call_api(
-                method, url, headers, body, _request_timeout=(timings.API_TIMEOUT, timeout)
+                method, url, headers, body, _request_timeout=(timings.API_TIMEOUT, longest_silence)
             ).response
         stream = Stream(response, lambda: self.clock.now() > deadline)
         if response.status < 300:
@@ -137,22 +172,51 @@ class Client:
     def _connect(self) -> Any:
         settings = client.Configuration()
         try:
-            if self._in_pod:
-                config.load_incluster_config(settings)
-            else:
-                config.load_kube_config(self._files, client_configuration=settings, persist_config=False)
+            with _logged_errors_raised():
+                if self._in_pod:
+                    config.load_incluster_config(settings)
+                else:
+                    config.load_kube_config(self._files, client_configuration=settings, persist_config=False)
         except Exception as error:  # the loader passes on whatever a malformed file provokes
             source = (
                 "the pod's service account" if self._in_pod else f"the kubeconfig {printable(self._files)}"
             )
             cause = printable(str(error).partition("\n")[0], 200)  # further lines may quote a secret
             raise BadInputError(f"cannot use {source}: {cause}; correct it, or give --kubeconfig") from None
-        settings.retries = False
-        settings.socket_options = _KEEP_ALIVE
-        settings.connection_pool_maxsize = 32
-        api = client.ApiClient(settings)
+        settings.retries, settings.socket_options, settings.connection_pool_maxsize = (
+            False,
+            _SOCKET_OPTIONS,
+            32,
+        )
+        try:
+            api = client.ApiClient(settings)
+        except (ImportError, ValueError):
+            fix = "use an http:// or https:// proxy, or put the API server in NO_PROXY"
+            raise BadInputError(f"the proxy for the API server is not supported; {fix}") from None
         api.user_agent = f"topo-updater/{__version__}"
+        # From Python 3.13, urllib3 refuses CAs that Go accepts, such as those of older clusters.
+        context = create_urllib3_context(
+            cert_reqs=ssl.CERT_REQUIRED if settings.verify_ssl else ssl.CERT_NONE
+        )
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not (settings.ssl_ca_cert or settings.ca_cert_data):
+            context.load_default_certs()
+        api.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
         return api
+
+
+@contextmanager
+def _logged_errors_raised() -> Iterator[None]:
+    """The loader only logs that a credential plugin has failed, and goes on as an anonymous user."""
+    errors = BufferingHandler(capacity=100)
+    errors.setLevel(logging.ERROR)
+    logging.root.addHandler(errors)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(errors)
+    if errors.buffer:
+        raise OSError(f"its credential plugin failed ({errors.buffer[0].getMessage()})")
 
 
 def resource_version(found: Json) -> str:

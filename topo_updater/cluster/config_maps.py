@@ -14,9 +14,11 @@ Data = Mapping[str, str]
 class ConfigMapInformers:
     """One informer per ConfigMap, started by the first reference to it and stopped with the last."""
 
-    def __init__(self, client: Client, manager: Manager | None = None) -> None:
+    def __init__(
+        self, client: Client, manager: Manager | None = None, reset_on: Signal | None = None
+    ) -> None:
         """Without a manager, each ConfigMap is read once and not watched."""
-        self._client, self._manager = client, manager
+        self._client, self._manager, self._reset_on = client, manager, reset_on
         self._stops: dict[str, Callable[[], None]] = {}
         self.informers: dict[str, Informer[Data]] = {}
         self.changed = Signal()
@@ -41,7 +43,7 @@ class ConfigMapInformers:
         informer: Informer[Data] = Informer(self._client, selection, lambda found: found.get("data") or {})
         informer.changed.subscribe(self.changed.fire)
         if self._manager:
-            self._stops[reference] = informer.start(self._manager)
+            self._stops[reference] = informer.start(self._manager, self._reset_on)
         else:
             informer.list_once()
         return informer

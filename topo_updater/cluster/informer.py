@@ -1,5 +1,6 @@
 """The informer: it lists, then watches, and keeps a small projection of each object."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar
@@ -49,16 +50,18 @@ class Informer(Generic[_T]):
         self._client, self._selection, self._project = client, selection, project
         self._selector = {"fieldSelector": f"{selection.field}={selection.value}"}
         self._stream: Stream | None = None
-        self._must_list = True
+        self._must_list, self._opened_at = True, -math.inf
         self._retry = Signal()
         self.cache: Cache[_T] = Cache()
         self.changed = Signal()
-        """Fires when the cache's items or its error change."""
+        """Fires after each list, and when the cache's items or its error change."""
 
-    def start(self, manager: Manager) -> Callable[[], None]:
+    def start(self, manager: Manager, reset_on: Signal | None = None) -> Callable[[], None]:
         """Runs it on a loop of the manager. Returns the function that stops it."""
         name = f"informer of {self._selection.path} ({self._selection.value})"
-        loop = manager.add(name, self, self._retry, stuck_after=timings.WATCH_TIMEOUT + timings.STUCK)
+        # A watch may get its last event just before its timeout, and then stay silent for as long again.
+        stuck_after = 2 * (timings.WATCH_TIMEOUT + timings.WATCH_TIMEOUT_MARGIN) + timings.STUCK
+        loop = manager.add(name, self, self._retry, reset_on=reset_on, stuck_after=stuck_after)
 
         def stop() -> None:
             manager.remove(loop)
@@ -73,11 +76,6 @@ class Informer(Generic[_T]):
         if stream := self._stream:
             stream.interrupt()
 
-    def retry_now(self) -> None:
-        """Cuts the back-off of an outage short. Any thread may call it."""
-        if self.cache.error and not self.cache.forbidden:
-            self._retry.fire()
-
     def list_once(self) -> None:
         """Fills the cache without watching, for a command."""
         try:
@@ -87,38 +85,41 @@ class Informer(Generic[_T]):
 
     def reconcile(self) -> float:
         """Lists if need be, and then follows one watch until it ends."""
-        began, retry_after, has_failed = self._client.clock.now(), 0.0, False
+        began, retry_after, must_list_next = self._client.clock.now(), 0.0, True
         try:
             if self._must_list:
+                self._must_list = False  # before the call, so that a request during it is not lost
                 self._list()
-            self._watch()
+            # A watch that is cut short may be the sign of a restore from a backup. A new one from our
+            # version would then stay silent, since the server's versions have gone back.
+            must_list_next = not self._watch()
         except ApiError as error:
-            # An answer such as 410 or 504 is about our version. No answer, or "not now", is not.
-            self._must_list |= error.status not in (0, 401, 429)
-            retry_after, has_failed = error.retry_after, True
+            retry_after = error.retry_after
             if error.status != 410:
                 self._fail(error)
-        was_healthy = self._client.clock.now() - began > timings.WATCH_HEALTHY
-        if was_healthy and not has_failed:
+        finally:
+            self._must_list |= must_list_next
+        if not must_list_next:
             return 0
-        backoff = timings.WATCH_FORBIDDEN_BACKOFF if self.cache.forbidden else timings.WATCH_BACKOFF
-        raise RetryError(backoff, retry_after=retry_after, reset=was_healthy)
+        was_healthy = self._opened_at >= began and self._client.clock.now() - began > timings.WATCH_HEALTHY
+        raise RetryError(timings.WATCH_BACKOFF, retry_after=retry_after, reset=was_healthy)
 
     def _list(self) -> None:
-        began = self._client.clock.now()
+        began, entries = self._client.clock.now(), []
         # With a version, the server answers from its cache. Without, it may scan every pod in etcd.
         query = {**self._selector, "resourceVersion": self.cache.version or "0"}
         try:
-            reply = self._client.call("GET", self._selection.path, query)
+            version = self._client.list_each(
+                self._selection.path, query, lambda one: entries.append(self._entry(one))
+            )
         except ApiError as error:
             if error.status in (410, 504):  # the server is behind our version, as after a restore
                 self.cache = replace(self.cache, version="")
             if error.status != 403 or self._selection.field != "metadata.name":
                 raise
-            reply = {"items": self._get()}
-        self._must_list = False
-        items = dict(map(self._entry, reply.get("items") or ()))
-        self._update(replace(self.cache, items=items, version=resource_version(reply), listed_at=began))
+            version, entries = "", [*map(self._entry, self._get())]
+        self.cache = replace(self.cache, items=dict(entries), version=version, listed_at=began)
+        self.changed.fire()
 
     def _get(self) -> list[Json]:
         try:
@@ -128,12 +129,14 @@ class Informer(Generic[_T]):
                 raise
             return []
 
-    def _watch(self) -> None:
+    def _watch(self) -> bool:
+        """Returns whether the watch lasted until its timeout."""
         seconds = round(jitter(timings.WATCH_TIMEOUT, 0.5))
         query = {**self._selector, "watch": "true", "allowWatchBookmarks": "true"}
         query |= {"resourceVersion": self.cache.version, "timeoutSeconds": str(seconds)}
         timeout = seconds + timings.WATCH_TIMEOUT_MARGIN
         self._stream = stream = self._client.open("GET", self._selection.path, query, timeout=timeout)
+        self._opened_at = self._client.clock.now()
         try:
             if self._must_list:  # asked for while we were connecting
                 stream.interrupt()
@@ -145,6 +148,7 @@ class Informer(Generic[_T]):
                 raise
         finally:
             self._stream = None
+        return self._client.clock.now() - self._opened_at > seconds - timings.API_TIMEOUT
 
     def _apply(self, kind: str | None, changed: Json) -> None:
         if kind == "ERROR":

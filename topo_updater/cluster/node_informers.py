@@ -1,5 +1,6 @@
 """The three informers of a node, and the rule for a watch that has gone silent."""
 
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
@@ -26,20 +27,28 @@ class NodeInformers:
         self.changed = Signal(*(informer.changed for informer in self.all))
         self.node_resources = Value.derived(self.node.changed, self._node_resources)
         """Fires when the Node's capacity or allocatable changes, and not for labels or annotations."""
+        self.admitted_pods = Value.derived(self.pods.changed, self._admitted_pods)
+        """Does not fire for a pod that has only been bound. A scan then would slow its admission down."""
         self.synced = Value(False)
         """True once each informer has had an answer since the API server was first reached."""
+        self.recovered = Signal()
+        """Fires when the API server is back, so that nobody sits out a long back-off."""
         self._reached_at: float | None = None
+        self._recovered_at = -math.inf
+        for informer in self.all:
+            self._watch_for_recovery(informer)
         self.changed.subscribe(self._check_synced)
 
     def start(self, manager: Manager) -> None:
         """Runs the informers on loops of the manager."""
         for informer in self.all:
-            informer.start(manager)
+            informer.start(manager, reset_on=self.recovered)
 
-    def retry_now(self) -> None:
-        """Cuts the informers' back-off short, because the API server is back."""
-        for informer in self.all:
-            informer.retry_now()
+    def note_recovery(self) -> None:
+        """Says that a call has succeeded after a failure. Any thread may call it."""
+        if (now := self.client.clock.now()) - self._recovered_at >= timings.RECOVERY_INTERVAL:
+            self._recovered_at = now
+            self.recovered.fire()
 
     def findings(self) -> Iterator[Finding]:
         """What keeps each informer from its objects, and what that costs."""
@@ -55,6 +64,14 @@ class NodeInformers:
             message = f"the cluster has no Node {quoted(self.node_name)}"
             yield Finding(Kind.NODE_MISSING, "node", message, "Check --node-name or NODE_NAME")
 
+    def _watch_for_recovery(self, informer: Informer[Any]) -> None:
+        is_failing = Value.derived(informer.changed, lambda: bool(informer.cache.error))
+        is_failing.subscribe(lambda: None if is_failing.value else self.note_recovery())
+
+    def _admitted_pods(self) -> object:
+        pods = self.pods.cache.items
+        return pods and {key: pod for key, pod in pods.items() if pod.admitted or pod.finished}
+
     def _node_resources(self) -> object:
         node = self.node.cache.only
         return node and (node.uid, node.capacity, node.allocatable)
@@ -63,7 +80,8 @@ class NodeInformers:
         node = self.node.cache
         if self._reached_at is None and (node.items is not None or node.forbidden):
             self._reached_at = node.listed_at or node.failed_at
-            self.retry_now()
+            if any(one.cache.error and not one.cache.forbidden for one in self.all):
+                self.note_recovery()
         caches, since = [informer.cache for informer in self.all], self._reached_at
         if since is not None and all(
             c.items is not None or c.forbidden or c.failed_at >= since for c in caches
@@ -78,15 +96,19 @@ class Expectations:
     Expectations.
     """
 
-    def __init__(self, informers: NodeInformers, informer: Informer[Any]) -> None:
-        self._informers, self._informer = informers, informer
+    def __init__(
+        self, informers: NodeInformers, informer: Informer[Any], *, hurries_polls: bool = False
+    ) -> None:
+        """With `hurries_polls`, the rule also holds where the role forbids the watch."""
+        self._informers, self._informer, self._hurries_polls = informers, informer, hurries_polls
         self._stopwatch = Stopwatch(informers.client.clock)
         self._overdue: set[Hashable] = set()
 
     def check(self, missing: Iterable[Hashable]) -> float | None:
         """Takes the changes that the cache still lacks. Returns the seconds after which to check again."""
-        is_watching = self._informer.cache.items is not None and not self._informer.cache.error
-        ages = self._stopwatch.ages(missing if is_watching else ())
+        cache = self._informer.cache
+        applies = cache.items is not None and (not cache.error or (cache.forbidden and self._hurries_polls))
+        ages = self._stopwatch.ages(missing if applies else ())
         before, self._overdue = self._overdue, {key for key, age in ages.items() if age >= timings.WATCH_LAG}
         if self._overdue - before:  # once for each, since a static pod may never get a mirror pod
             for informer in self._informers.all:

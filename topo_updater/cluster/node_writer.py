@@ -17,7 +17,7 @@ class NodeWriter:
 
     def __init__(self, informers: NodeInformers) -> None:
         self._client, self._name = informers.client, informers.node_name
-        self._newer_node = Expectations(informers, informers.node)
+        self._newer_node = Expectations(informers, informers.node, hurries_polls=True)
 
     def set_resources(
         self, node: ApiNode, amounts: Mapping[str, int | None], annotations: Mapping[str, str | None]
@@ -59,3 +59,4 @@ class NodeWriter:
                 raise
             self._newer_node.check([node.version])
             raise RetryError(timings.NODE_CONFLICT_BACKOFF) from None
+        self._newer_node.check([node.version])

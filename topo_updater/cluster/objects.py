@@ -11,7 +11,7 @@ from topo_updater.cluster.client import Json
 from topo_updater.formats.nrt import content_of
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.quantity import parse_quantity
-from topo_updater.topology.requests import pod_requests
+from topo_updater.topology.requests import PodRequests, pod_requests
 
 FIELD_MANAGER = "topo-updater"
 _EXPORTERS = (FIELD_MANAGER, "nfd-topology-updater", "resource-topology-exporter")
@@ -29,24 +29,35 @@ class ApiPod:
     running_containers: int
     """A change here may be a device plugin that was killed, which touches no file."""
     requests: Mapping[str, int]
+    """Empty once it has finished, since a node may have thousands of finished pods."""
+    awaits: Mapping[str, int]
+    """Until it is admitted: what List will then show for it."""
     exporter: str
     """The exporter that it runs, if any."""
+    owner_uid: str
+    """For an exporter's pod, its DaemonSet."""
+    created: str
 
     @classmethod
     def of(cls, pod: Json) -> "ApiPod":
         """Reads a Pod object."""
-        status = pod.get("status") or {}
-        static_uid = (pod["metadata"].get("annotations") or {}).get("kubernetes.io/config.mirror")
+        metadata, status, exporter = pod["metadata"], pod.get("status") or {}, _exporter(pod)
+        static_uid = (metadata.get("annotations") or {}).get("kubernetes.io/config.mirror")
+        admitted = "startTime" in status or status.get("phase") == "Running"
+        finished = status.get("phase") in ("Succeeded", "Failed")
+        requests, statuses = _requests({} if finished else pod["spec"]), status.get("containerStatuses") or ()
+        owners = (owner["uid"] for owner in metadata.get("ownerReferences") or () if exporter)
         return cls(
-            uid=static_uid or pod["metadata"]["uid"],
+            uid=static_uid or metadata["uid"],
             static=bool(static_uid),
-            admitted="startTime" in status or status.get("phase") == "Running",
-            finished=status.get("phase") in ("Succeeded", "Failed"),
-            running_containers=sum(
-                "running" in (c.get("state") or ()) for c in status.get("containerStatuses") or ()
-            ),
-            requests=_requests(pod),
-            exporter=_exporter(pod),
+            admitted=admitted,
+            finished=finished,
+            running_containers=sum("running" in (one.get("state") or ()) for one in statuses),
+            requests={sys.intern(name): amount for name, amount in requests.total().items()},
+            awaits={} if admitted else requests.exclusive(),
+            exporter=exporter,
+            owner_uid=next(owners, ""),
+            created=metadata.get("creationTimestamp", "") if exporter else "",
         )
 
 
@@ -56,10 +67,10 @@ def _exporter(pod: Json) -> str:
     return next((name for name in _EXPORTERS if name in programs), "")
 
 
-def _requests(pod: Json) -> dict[str, int]:
+def _requests(spec: Json) -> PodRequests:
     with suppress(BadInputError):  # an exponent beyond any real amount
-        return {sys.intern(name): amount for name, amount in pod_requests(pod["spec"]).total().items()}
-    return {}
+        return pod_requests(spec)
+    return pod_requests({})
 
 
 @dataclass(frozen=True)

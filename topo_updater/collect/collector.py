@@ -9,7 +9,7 @@ from topo_updater.cluster.node_informers import NodeInformers
 from topo_updater.collect.allocatable_cache import AllocatableCache, DeviceSigns
 from topo_updater.collect.guards import AdmissionGuard, ApiPods, IncompleteReplyError, RestartGuard
 from topo_updater.config.settings import Settings
-from topo_updater.findings import Finding
+from topo_updater.findings import Finding, Kind
 from topo_updater.formats.nrt import Nrt, zone_resource_names
 from topo_updater.host.locator import Locator
 from topo_updater.host.numa import read_machine
@@ -17,7 +17,7 @@ from topo_updater.host.nvidia import GpuProber
 from topo_updater.host.tree import Tree
 from topo_updater.kubelet.pod_resources import KubeletInstance, PodResourcesClient
 from topo_updater.kubelet.state_files import CPU_STATE, DEVICE_STATE, MEMORY_STATE, StateFiles
-from topo_updater.runtime import Clock, Signal
+from topo_updater.runtime import Clock, Value
 from topo_updater.topology.history import carry_history
 from topo_updater.topology.rules import Inference
 from topo_updater.topology.snapshot import KubeletConfig, Pod, Resources, Snapshot
@@ -33,14 +33,16 @@ class Collector:
         self._informers = informers
         self.sysfs, self._procfs = Tree(settings.sysfs_root), Tree(settings.procfs_root)
         self._kubelet = PodResourcesClient(settings.pod_resources_sockets, settings.max_reply_size, clock)
-        self._files = StateFiles(settings.kubelet_state_dir, settings.plugins_dir)
+        self._files = StateFiles(
+            settings.kubelet_state_dir, settings.plugins_dir, manager_state=settings.manager_state_files
+        )
         self._locator = Locator(self.sysfs, every_device=every_device)
-        self._restart, self._admission = RestartGuard(clock), AdmissionGuard(clock)
-        self._instance: KubeletInstance | None = None
+        self._restart, self._admission = RestartGuard(clock, settings.pod_name), AdmissionGuard(clock)
         self._previous: Snapshot | None = None
         self.allocatable = AllocatableCache(clock)
         self.gpus = GpuProber(settings.procfs_root, settings.nvidia_driver_root, clock)
-        self.kubelet_restarted = Signal()
+        self.kubelet_instance: Value[KubeletInstance | None] = Value(None)
+        """Fires when kubelet first answers, and when it has restarted."""
         self.awaits_gpus = False
         """Whether the last Snapshot has GPU IDs, and was taken before the driver's first answer."""
 
@@ -48,10 +50,6 @@ class Collector:
         """Makes the next Snapshot rest on nothing that was kept."""
         self.allocatable.clear()
         self._locator.clear()
-
-    def wait_for_bound_pods(self) -> None:
-        """Raises IncompleteReplyError while kubelet is about to admit a pod."""
-        self._admission.check_bound_pods(self._informers.pods.cache.items, self._files.has_pod_directory)
 
     def hardware(self, config: KubeletConfig | None) -> Snapshot:
         """A Snapshot without kubelet's part. Raises FindingError."""
@@ -77,7 +75,12 @@ class Collector:
         devices = self._locator.locate(offered.devices, snapshot.machine, inference, gpus)
         self.gpus.names.set(names := self._locator.gpu_names)
         self.awaits_gpus = bool(names) and not gpus.has_answered
-        findings = (*snapshot.findings, *unreadable, *(gpus.findings if gpus.unknown(names) else ()))
+        findings = (
+            *snapshot.findings,
+            *unreadable,
+            *_contradictions(config, offered),
+            *(gpus.findings if gpus.unknown(names) else ()),
+        )
         snapshot = replace(snapshot, allocatable=replace(offered, devices=devices), findings=findings)
         published = self._informers.nrt.cache.only
         zone_bound = zone_resource_names(last_nrt or (published.content if published else {}))
@@ -86,14 +89,11 @@ class Collector:
 
     def _ask_kubelet(self, snapshot: Snapshot) -> tuple[Snapshot, list[Finding]]:
         """The guards rely on the order of these reads."""
-        pod_directories = self._files.pod_directories()
         instance, listed = self._kubelet.list_pods()
-        if self._instance not in (None, instance):
-            self.kubelet_restarted.fire()
-        self._instance = instance
+        self.kubelet_instance.set(instance)
         api_pods = self._informers.pods.cache.items
         snapshot = replace(snapshot, pods=self._with_api_fields(listed, api_pods))
-        self._admission.check(snapshot, self._previous, None if api_pods is None else pod_directories)
+        self._admission.check(snapshot, self._previous, api_pods)
 
         checkpoint = self._files.checkpoint_identity()
         state, unreadable = self._files.read()
@@ -121,3 +121,21 @@ class Collector:
         devices = ((self._previous and self._previous.allocatable) or offered).devices
         in_use = {CPU_STATE: offered.cpus, MEMORY_STATE: offered.memory, DEVICE_STATE: devices}
         return [finding for name, finding in unreadable.items() if in_use[name]]
+
+
+def _contradictions(config: KubeletConfig | None, offered: Resources) -> list[Finding]:
+    """Files that are wrong about kubelet's CPU or memory manager may be wrong about its policy too."""
+    if not (config and config.from_files):
+        return []
+    wrong = {
+        "CPU": config.manages_cpu != bool(offered.cpus),
+        "memory": config.manages_memory != bool(offered.memory),
+    }
+    if not (managers := " and ".join(name for name, is_wrong in wrong.items() if is_wrong)):
+        return []
+    message = (
+        f"kubelet's {managers} manager policy is not the one in its config files, "
+        f"so its Topology Manager policy may not be {config.policy} either"
+    )
+    fix = "Let us read /configz, or give --kubelet-config-dir or --topology-manager-policy"
+    return [Finding(Kind.KUBELET_CONFIG_UNCERTAIN, "kubelet", message, fix)]

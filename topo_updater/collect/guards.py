@@ -1,13 +1,14 @@
 """Guards against the two moments at which kubelet answers without an error, but incompletely."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import Mapping
 
 from topo_updater.cluster.objects import ApiPod
 from topo_updater.findings import FindingError, Kind
 from topo_updater.kubelet.pod_resources import KubeletInstance
 from topo_updater.parsing.text import some
 from topo_updater.runtime import Clock, RequeueError, Stopwatch, timings
-from topo_updater.topology.snapshot import Resources, Snapshot
+from topo_updater.topology.snapshot import Pod, Resources, Snapshot
 
 ApiPods = Mapping[str, ApiPod] | None
 """By `namespace/name`. None where the API server's pods cannot be read."""
@@ -21,12 +22,17 @@ class IncompleteReplyError(RequeueError):
 
 
 class RestartGuard:
-    """Distrusts a kubelet that has just started, which lists no pods and offers all that they hold."""
+    """Distrusts a kubelet that has just started, since it offers all that the pods it does not list hold.
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    It lists its static pods first, and no others until the API server has answered it, however long that
+    takes. It then admits the others again, one by one.
+    """
+
+    def __init__(self, clock: Clock, own_pod: str) -> None:
+        self._clock, self._own_pod = clock, own_pod
         self._seen: KubeletInstance | None = None
-        self._started_at = 0.0
+        self._started_at = self._grew_at = 0.0
+        self._most_from_api = 0
         self.trusted: KubeletInstance | None = None
 
     def check(self, instance: KubeletInstance, now: Snapshot, before: Snapshot | None, pods: ApiPods) -> None:
@@ -34,69 +40,109 @@ class RestartGuard:
         if instance == self.trusted:
             return
         if instance != self._seen:
-            self._seen = instance
+            self._seen, self._most_from_api = instance, 0
             self._started_at = self._clock.now() - max(0, self._clock.wall() - instance.started_at)
-        blind = pods is None and not now.pods  # nothing tells a slow start from an empty node
-        window = timings.KUBELET_START_WINDOW_BLIND if blind else timings.KUBELET_START_WINDOW
-        young = self._clock.now() - self._started_at < window
-        if reason := _lacks_api_pods(now, pods, young) or (young and _lacks_earlier_state(now, before, pods)):
+        # kubelet appends the node's name to that of a static pod.
+        from_api = sum(not pod.name.endswith(f"-{now.node_name}") for pod in now.pods)
+        if from_api > self._most_from_api:
+            self._most_from_api, self._grew_at = from_api, self._clock.now()
+        lack = self._without_api_pods(now, before) if pods is None else self._with_api_pods(now, before, pods)
+        if lack := lack or self._lacks_managers(now):
             fix = "The last good object stays. If this lasts, check that kubelet reaches the API server"
-            raise FindingError(Kind.KUBELET_STARTING, "kubelet", f"kubelet is starting: {reason}", fix)
+            raise FindingError(Kind.KUBELET_STARTING, "kubelet", f"kubelet is starting: {lack}", fix)
         self.trusted = instance
 
+    def _is_younger_than(self, seconds: float) -> bool:
+        return self._clock.now() - self._started_at < seconds
 
-def _lacks_api_pods(now: Snapshot, api_pods: ApiPods, young: bool) -> str:
-    live = {key: pod for key, pod in (api_pods or {}).items() if pod.admitted and not pod.finished}
-    listed = {pod.key for pod in now.pods}
-    from_api = {key for key, pod in live.items() if not pod.static}
-    # A kubelet that cannot reach the API server lists its static pods alone, for however long that lasts.
-    if live.keys() - listed and (young or (from_api and not from_api & listed)):
-        return f"it does not yet list {some(live.keys() - listed)}"
-    return ""
+    def _lacks_managers(self, now: Snapshot) -> str:
+        config, offered = now.config, now.allocatable or Resources()
+        lacks = config and (
+            config.manages_cpu > bool(offered.cpus) or config.manages_memory > bool(offered.memory)
+        )
+        is_young = self._is_younger_than(timings.KUBELET_START_WINDOW)
+        return "it does not yet offer its CPUs and memory" if lacks and is_young else ""
 
+    def _with_api_pods(self, now: Snapshot, before: Snapshot | None, pods: Mapping[str, ApiPod]) -> str:
+        earlier, state, listed = before.pods if before else (), now.state, {pod.key for pod in now.pods}
+        # A slow API server may not show yet that a pod was admitted.
+        admitted = {
+            *(pod.uid for pod in earlier),
+            *(state.cpus or ()),
+            *(state.devices or ()),
+            *(state.memory or ()),
+        }
+        live = {
+            key: pod
+            for key, pod in pods.items()
+            if not pod.finished and (pod.admitted or pod.uid in admitted)
+        }
+        missing = {key for key, pod in live.items() if not pod.static} - listed
+        # Without an earlier Snapshot, it is probably we who have just started, and not kubelet.
+        patience = timings.READMISSION_STALL if before else timings.KUBELET_START_WINDOW
+        has_a_listed_pod = self._most_from_api or any(not live[key].static for key in live.keys() & listed)
+        if has_a_listed_pod and self._clock.now() - max(self._grew_at, self._started_at) >= patience:
+            missing = set()
+        if self._is_younger_than(timings.KUBELET_START_WINDOW):
+            missing = {*live, *(pod.key for pod in earlier if not pod.uid)} - listed
+        return f"it does not yet list {some(missing)}" if missing else ""
 
-def _lacks_earlier_state(now: Snapshot, before: Snapshot | None, api_pods: ApiPods) -> str:
-    config, offered, state = now.config, now.allocatable or Resources(), now.state
-    if config and (config.manages_cpu > bool(offered.cpus) or config.manages_memory > bool(offered.memory)):
-        return "it does not yet offer its CPUs and memory"
-    if before is None:
-        unexplained = api_pods is None and not now.pods and (state.cpus or state.devices or state.memory)
-        return "it lists no pod, though its state files name some" if unexplained else ""
-    live_uids = {pod.uid for pod in (api_pods or {}).values() if not pod.finished}
-    missing = {pod.key for pod in before.pods if not pod.uid or pod.uid in live_uids}
-    missing -= {pod.key for pod in now.pods}
-    return f"it does not yet list {some(missing)}" if missing else ""
+    def _without_api_pods(self, now: Snapshot, before: Snapshot | None) -> str:
+        state, listed = now.state, [one.resources for pod in now.pods for one in pod.containers]
+        missing = {pod.key for pod in (before.pods if before else ())} - {pod.key for pod in now.pods}
+        # kubelet drops the CPUs of dead pods once it has all pods, but their devices only at an admission.
+        cpus = {cpu for resources in listed for cpu in resources.cpus}
+        has_unlisted_cpus = any(held and cpus.isdisjoint(held) for held in (state.cpus or {}).values())
+        is_young = self._is_younger_than(timings.KUBELET_START_WINDOW_BLIND)
+        may_lack = (
+            missing or has_unlisted_cpus or (is_young and not before and (state.devices or state.memory))
+        )
+        if self._most_from_api:
+            waits = may_lack and self._clock.now() - self._grew_at < timings.KUBELET_START_WINDOW
+        else:
+            lacks_us = any(key.endswith(f"/{self._own_pod}") for key in missing)
+            waits = lacks_us or has_unlisted_cpus or (may_lack and is_young)
+        if not waits:
+            return ""
+        return f"it does not yet list {some(missing) or 'all the pods that its state files name'}"
 
 
 class AdmissionGuard:
     """Waits while kubelet admits a pod. List names the pod before it has all its devices, CPUs and memory.
 
-    kubelet makes the pod's directory once the admission is over. Both waits are short, since what a
+    The admission is over when List shows all that the pod requests. The wait is short, since what a
     half-finished admission shows is held all the same.
     """
 
     def __init__(self, clock: Clock) -> None:
-        self._admitting, self._binding = Stopwatch(clock), Stopwatch(clock)
-        self._waited_for: set[str] = set()
+        self._waiting = Stopwatch(clock)
 
-    def check_bound_pods(self, api_pods: ApiPods, has_directory: Callable[[str], bool]) -> None:
-        """Raises IncompleteReplyError if a pod has just been bound. A scan would slow its admission down."""
-        bound = {pod.uid for pod in (api_pods or {}).values() if not (pod.admitted or pod.finished)}
-        _wait(self._binding, not all(map(has_directory, bound - self._waited_for)), timings.BOUND_POD_WAIT)
-        self._waited_for = bound
-
-    def check(self, now: Snapshot, before: Snapshot | None, pod_directories: Collection[str] | None) -> None:
-        """Raises IncompleteReplyError if List names a new pod that had no directory before List was called.
-
-        `pod_directories` is None if they or the pods' UIDs cannot be known.
-        """
-        known = {(pod.key, pod.uid) for pod in before.pods} if before else set()
-        new = (pod for pod in now.pods if (pod.key, pod.uid) not in known and not pod.finished)
-        limit = timings.UNVERIFIED_ADMISSION_WAIT if pod_directories is None else timings.ADMISSION_WAIT
-        _wait(self._admitting, any(pod.uid not in (pod_directories or ()) for pod in new), limit)
+    def check(self, now: Snapshot, before: Snapshot | None, api_pods: ApiPods) -> None:
+        """Raises IncompleteReplyError if a pod that is new in List may still be given more."""
+        known = {(pod.key, pod.uid) for pod in (before or now).pods}
+        offered = (before and before.allocatable) or Resources()
+        new = (pod for pod in now.pods if (pod.key, pod.uid) not in known)
+        is_admitting = any(_lacks_requests(pod, (api_pods or {}).get(pod.key), offered) for pod in new)
+        limit = timings.UNVERIFIED_ADMISSION_WAIT if api_pods is None else timings.ADMISSION_WAIT
+        if is_admitting and self._waiting.age(True) < limit:
+            raise IncompleteReplyError
+        self._waiting.age(False)
 
 
-def _wait(stopwatch: Stopwatch, is_busy: bool, limit: float) -> None:
-    if is_busy and stopwatch.age(True) < limit:
-        raise IncompleteReplyError
-    stopwatch.age(False)
+def _lacks_requests(pod: Pod, api_pod: ApiPod | None, offered: Resources) -> bool:
+    if api_pod is None:
+        return True
+    given: Counter[str] = Counter()
+    for resources in (container.resources for container in pod.containers):
+        given["cpu"] += len(resources.cpus)
+        given.update(
+            {name: sum(len(one.ids) for one in groups) for name, groups in resources.devices.items()}
+        )
+        for block in resources.memory:
+            given[block.resource] += block.size
+    managed = {
+        *offered.devices,
+        *(block.resource for block in offered.memory),
+        *(["cpu"] if offered.cpus else []),
+    }
+    return any(given[name] < amount for name, amount in api_pod.awaits.items() if name in managed)

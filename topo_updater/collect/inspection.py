@@ -34,7 +34,9 @@ class NodeInspection:
         self.settings, self.clock, self._needs_hardware = settings, clock, needs_hardware
         self.config = read_config(settings.config) or Config()
         self.rules = rules_of(settings, self.config)
-        self.informers = NodeInformers(Client(settings.kubeconfig, clock, optional=True), settings.node_name)
+        self.informers = NodeInformers(
+            Client(settings.kubeconfig, clock, optional=True), settings.require_node_name()
+        )
         self._kubelet_config = KubeletConfigReader(settings, self.informers)
         self._config_findings: list[Finding] = []
         self._collector = Collector(settings, self.informers, clock, every_device=True)

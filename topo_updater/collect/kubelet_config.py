@@ -1,13 +1,20 @@
-"""Keeps kubelet's configuration current, from its /configz endpoint or else from its config file."""
+"""Keeps kubelet's configuration current, from its /configz endpoint or else from its files."""
 
 import os
+from dataclasses import replace
 
 import structlog
 
 from topo_updater.cluster.node_informers import NodeInformers
 from topo_updater.config.settings import Settings
-from topo_updater.findings import Finding, FindingError, Kind
-from topo_updater.kubelet.configuration import configz_uri, read_kubelet_config
+from topo_updater.findings import Finding, Kind
+from topo_updater.kubelet.config_files import ConfigFiles
+from topo_updater.kubelet.configuration import (
+    ConfigUnreadableError,
+    configz_uri,
+    file_of,
+    read_kubelet_config,
+)
 from topo_updater.runtime import RetryError, Value, timings
 from topo_updater.topology.snapshot import KubeletConfig
 
@@ -25,41 +32,41 @@ class KubeletConfigReader:
 
     def __init__(self, settings: Settings, informers: NodeInformers) -> None:
         self._settings, self._informers = settings, informers
-        self._served_by = ""
-        self.sources = Value.derived(informers.node.changed, self._uris)
+        self._served_by: object = None
+        self.sources = Value.derived(informers.node.changed, self._sources)
         """Fires when the Node tells kubelet's address."""
         self.config: Value[KubeletConfig | None] = Value(None)
 
     def reconcile(self) -> float | None:
         """Reads the first source that answers."""
-        settings, uris = self._settings, self._uris()
-        failures: list[Finding] = []
-        # The file misses kubelet's flags and drop-ins, so it never replaces what /configz has told.
-        for uri in uris[:1] if self._served_by in uris[:1] else uris:
+        settings, sources = self._settings, self._sources()
+        failures: list[ConfigUnreadableError] = []
+        # The files may miss some of kubelet's flags, so they never replace what /configz has told.
+        for source in sources[:1] if self._served_by in sources[:1] else sources:
             try:
-                self.config.set(
-                    read_kubelet_config(uri, settings.api_auth_token_file, settings.kubelet_ca_file)
-                )
+                config = read_kubelet_config(source, settings.api_auth_token_file, settings.kubelet_ca_file)
                 break
-            except FindingError as error:
-                failures.append(error.finding)
+            except ConfigUnreadableError as error:
+                failures.append(error)
         else:
-            raise RetryError(timings.KUBELET_CONFIG_BACKOFF, next(iter(failures), _NO_SOURCE))
-        cause = failures[0].message if failures else ""
-        if cause and uri != self._served_by:
-            log.info("using kubelet's config file, which misses its flags", source=uri, cause=cause)
-        self._served_by = uri
-        if cause and "403" not in cause:
+            raise RetryError(timings.KUBELET_CONFIG_BACKOFF, failures[0].finding if failures else _NO_SOURCE)
+        if failures and source != self._served_by:
+            log.info(
+                "using kubelet's config files, which may miss its flags", cause=failures[0].finding.message
+            )
+        self._served_by, awaits_configz = source, bool(failures) and failures[0].http_status != 403
+        self.config.set(replace(config, awaits_configz=awaits_configz))
+        if awaits_configz:
             raise RetryError(timings.CONFIGZ_FALLBACK_BACKOFF)
-        at_least = timings.CONFIGZ_INTERVAL if uri.startswith("https") else 0
+        at_least = 0 if config.from_files else timings.CONFIGZ_INTERVAL
         return max(settings.sleep_interval, at_least) if settings.sleep_interval > 0 else None
 
-    def _uris(self) -> list[str]:
+    def _sources(self) -> list[str | ConfigFiles]:
         settings, node = self._settings, self._informers.node.cache.only
-        if settings.kubelet_config_uri:
-            return [settings.kubelet_config_uri]
+        root, drop_ins = settings.kubelet_state_dir, settings.kubelet_config_dir
+        if uri := settings.kubelet_config_uri:
+            return [ConfigFiles(file, drop_ins, root) if (file := file_of(uri)) else uri]
         address = settings.node_address or (node.address if node else "")
-        uris = [configz_uri(address, node.kubelet_port if node else 10250)] if address else []
-        if settings.kubelet_state_dir and os.path.isfile(file := settings.kubelet_state_dir / "config.yaml"):  # noqa: PTH113
-            uris.append(file.as_uri())
-        return uris
+        file = root / "config.yaml" if root and os.path.isfile(root / "config.yaml") else None  # noqa: PTH113
+        configz = [configz_uri(address, node.kubelet_port if node else 10250)] if address else []
+        return [*configz, *([ConfigFiles(file, drop_ins, root)] if file or drop_ins else [])]

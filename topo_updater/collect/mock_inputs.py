@@ -31,6 +31,7 @@ class MockInputs:
 
     def desired(self, config: Mock, node: ApiNode, snapshot: Snapshot) -> DesiredState:
         """The mock resources that the node should have now."""
+        basis = config, node.labels, node.annotations
         file, dev_root = self.settings.device_config_file, self.settings.dev_root
         if file and not config.hami:
             config = config.model_copy(update={"hami": Hami()})
@@ -52,7 +53,7 @@ class MockInputs:
         zones = {zone.id for zone in snapshot.machine}
         inputs = Inputs(node.labels, node.annotations, node.capacity, config_maps, vendors, devices, zones)
         state = desired_state(config, inputs)
-        return replace(state, findings=[*findings, *state.findings])
+        return replace(state, findings=[*findings, *state.findings], basis=basis)
 
     def _vendors(
         self, hami: Hami | None, config_maps: Mapping[str, Data | None]

@@ -9,7 +9,6 @@ from topo_updater.kubelet.plugin_sockets import is_topo_updater, other_live_sock
 from topo_updater.mock.device_list import DeviceList, is_mock_id
 from topo_updater.mock.plan import ObservedResource
 from topo_updater.parsing.text import printable, quoted
-from topo_updater.runtime import Clock
 from topo_updater.topology.allocations import PodAllocation, pod_allocations
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import DeviceGroup, Snapshot
@@ -20,8 +19,8 @@ OTHER_DAEMON = "another topo-updater on this node serves it"
 class MockObserver:
     """Builds ObservedResources. It remembers enough to tell a rival's devices from an echo of our own."""
 
-    def __init__(self, plugins_dir: Path, clock: Clock) -> None:
-        self._plugins_dir, self._clock = plugins_dir, clock
+    def __init__(self, plugins_dir: Path) -> None:
+        self._plugins_dir = plugins_dir
         self._allocations: tuple[Snapshot, list[PodAllocation]] | None = None
         self._foreign_ids: dict[str, tuple[tuple[DeviceGroup, ...], set[str]]] = {}
         self._served_by_a_mock: set[str] = set()
@@ -50,7 +49,7 @@ class MockObserver:
         )
 
     def _rival(self, name: str, offered: tuple[DeviceGroup, ...], held: Set[str], own: Path | None) -> str:
-        socket = other_live_socket(self._plugins_dir, name, own, self._clock)
+        socket = other_live_socket(self._plugins_dir, name, own)
         if socket or own:  # once it has gone, kubelet's offer of its IDs is only an echo
             self._served_by_a_mock.add(name)
         if socket and is_topo_updater(socket):

@@ -42,11 +42,12 @@ def read_config(path: Path | None) -> Config | None:
     if path is None:
         return None
     with prefixed(path, "point --config at a readable file"), suppress(FileNotFoundError):
-        return Config.read(_joined(read_documents(path)))
+        return config_of(read_documents(path))
     return None
 
 
-def _joined(documents: list[Any]) -> dict[str, Any]:
+def config_of(documents: list[Any]) -> Config:
+    """The config that the documents of a file make together. Raises BadInputError."""
     joined: dict[str, Any] = {}
     for document in documents:
         if not isinstance(document, dict):
@@ -54,7 +55,7 @@ def _joined(documents: list[Any]) -> dict[str, Any]:
         if twice := [key for key in document if joined.get(key, document[key]) != document[key]]:
             raise BadInputError(f"the key {quoted(twice[0])} is in two documents; keep one")
         joined |= document
-    return joined
+    return Config.read(joined)
 
 
 def rules_of(settings: Settings, config: Config) -> Rules:
@@ -75,7 +76,9 @@ def with_overrides(read: KubeletConfig | None, settings: Settings, config: Confi
     policy = settings.topology_manager_policy or config.kubelet.topology_manager_policy
     scope = settings.topology_manager_scope or config.kubelet.topology_manager_scope
     known = read or (KubeletConfig() if policy and scope else None)
-    return known and replace(known, policy=policy or known.policy, scope=scope or known.scope)
+    if known and policy:
+        known = replace(known, policy=policy, from_files=False, is_default=False, awaits_configz=False)
+    return known and replace(known, scope=scope or known.scope)
 
 
 def uses_mock(settings: Settings, config: Config) -> bool:

@@ -68,6 +68,11 @@ def _node_name(text: str) -> str:
     return text
 
 
+def _host_name() -> str | None:
+    """None where it is no Node's name, as on many laptops. Only a look at the live node needs one."""
+    return name if _DNS_NAME.fullmatch(name := socket.gethostname().lower()) else None
+
+
 def _namespace(text: str) -> str:
     if text not in ("", "*") and not _DNS_NAME.fullmatch(text):
         raise BadInputError(f"{quoted(text)} is not a namespace; give one name, or * for all")
@@ -92,7 +97,7 @@ class Flag(NamedTuple):
 
     name: str
     parse: Callable[[str], object]
-    default: str | Callable[[], str] | None
+    default: str | Callable[[], str | None] | None
     help: str
     group: str = "flags"
     env: str = ""
@@ -130,9 +135,7 @@ _NFD_CONFIG = "/etc/kubernetes/node-feature-discovery/nfd-topology-updater.conf"
 class Settings:
     """The node's flags. Each field is one flag and one environment variable, and --help keeps this order."""
 
-    node_name: str = _cluster(
-        _node_name, lambda: socket.gethostname().lower(), "this Node's name; else the host name", "NODE_NAME"
-    )
+    node_name: str = _cluster(_node_name, _host_name, "this Node's name; else the host name", "NODE_NAME")
     config: Path | None = _cluster(_optional_path, _NFD_CONFIG, "the config file, which may be missing")
     kubeconfig: Path | None = _cluster(
         _optional_path, "", "else KUBECONFIG, the service account, ~/.kube/config"
@@ -142,6 +145,7 @@ class Settings:
     oneshot: bool = _daemon(parse_bool, "false", "publish once and exit")
     no_publish: bool = _daemon(parse_bool, "false", "leave the NodeResourceTopology alone")
     follow_up_writes: bool = _daemon(parse_bool, "true", "under single-numa-node, write again after a change")
+    pod_name: str = _daemon(str, socket.gethostname, "the daemon's own pod; else the host name", "POD_NAME")
     port: int = _daemon(_number(0, 65535), "8080", "port of /healthz, /readyz and /metrics; 0 for none")
     bind_address: str = _daemon(str, "", "address of that port; else all interfaces")
     log_format: str = _daemon(one_of("auto", "json", "console"), "auto", "json, or console as on a terminal")
@@ -159,6 +163,9 @@ class Settings:
     kubelet_state_dir: Path | None = _kubelet(
         _optional_path, lambda: _host_path("/var/lib/kubelet"), "kubelet's root; else [/host-]var/lib/kubelet"
     )
+    manager_state_files: bool = _kubelet(
+        parse_bool, "true", "read the CPU and memory state in kubelet's root"
+    )
     podresources_socket: Path | None = _kubelet(
         _socket, "", "else pod-resources/kubelet.sock in kubelet's root"
     )
@@ -167,6 +174,9 @@ class Settings:
     node_address: str = _kubelet(str, "", "where kubelet listens; else the Node's InternalIP", "NODE_ADDRESS")
     kubelet_config_uri: str = _kubelet(
         _config_uri, "", "https:// or file://; else /configz, then config.yaml"
+    )
+    kubelet_config_dir: Path | None = _kubelet(
+        _optional_path, "", "kubelet's drop-ins; else the file's name + .d"
     )
     kubelet_ca_file: Path | None = _kubelet(_optional_path, "", "verify /configz against this CA")
     api_auth_token_file: Path = _kubelet(
@@ -187,6 +197,14 @@ class Settings:
     device_config_file: Path | None = _mock(
         _optional_path, "", "HAMi's device config, in place of its ConfigMap; switches mock.hami on"
     )
+
+    def require_node_name(self) -> str:
+        """The Node's name. Raises BadInputError if neither a flag nor the host name gives one."""
+        if not self.node_name:
+            raise BadInputError(
+                f"the host name {quoted(socket.gethostname())} is no Node's name; give --node-name"
+            )
+        return self.node_name
 
     @property
     def plugins_dir(self) -> Path:

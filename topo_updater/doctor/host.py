@@ -21,16 +21,7 @@ def kubelet_state(context: CheckContext) -> Iterator[Fault]:
 
 def kubelet_config(context: CheckContext) -> Iterator[Fault]:
     """Whether kubelet's configuration can be read, and agrees with what kubelet offers."""
-    yield from context.faults(Kind.KUBELET_CONFIG_UNREADABLE)
-    config, offered = context.snapshot.config, context.snapshot.allocatable
-    is_overridden = context.settings.topology_manager_policy or context.config.kubelet.topology_manager_policy
-    if not (config and offered) or is_overridden:
-        return
-    if bool(offered.cpus) > config.manages_cpu or bool(offered.memory) > config.manages_memory:
-        yield Fault(
-            "kubelet pins CPUs or memory, and the config that we read does not say so",
-            "Its policy may be wrong too. Let us read /configz: see kubelet.grantNodesProxy in the chart",
-        )
+    return context.faults(Kind.KUBELET_CONFIG_UNREADABLE, Kind.KUBELET_CONFIG_UNCERTAIN)
 
 
 def sysfs(context: CheckContext) -> Iterator[Fault]:

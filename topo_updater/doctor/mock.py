@@ -23,7 +23,7 @@ from topo_updater.parsing.text import printable, some
 
 def mock_resources(context: CheckContext) -> Iterator[Fault]:
     """Each mock resource that the Node lacks, and why."""
-    settings, clock = context.settings, context.inspection.clock
+    settings = context.settings
     if not uses_mock(settings, context.config):
         raise SkippedError("none is configured")
     context.need_kubelet()
@@ -34,10 +34,10 @@ def mock_resources(context: CheckContext) -> Iterator[Fault]:
     except BadInputError as error:
         record = {}
         yield Fault.of(bad_input(RECORD_ANNOTATION, error, "The daemon writes it anew"))
-    observer = MockObserver(settings.plugins_dir, clock)
+    observer = MockObserver(settings.plugins_dir)
     may_write = can_i(context.api().client, "patch", "nodes/status")
     for name, desired in sorted(state.resources.items()):
-        socket = other_live_socket(settings.plugins_dir, name, None, clock)
+        socket = other_live_socket(settings.plugins_dir, name, None)
         of_daemon = socket if socket and is_topo_updater(socket) else None
         observed = observer.observe(name, context.snapshot, node, pods, of_daemon)
         result = plan(name, desired, replace(observed, entry=record.get(name), may_write_status=may_write))

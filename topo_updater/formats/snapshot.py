@@ -1,6 +1,7 @@
 """Saves a snapshot to a file, and loads one."""
 
 import json
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -32,23 +33,29 @@ class SavedSnapshot:
 
 
 def save(saved: SavedSnapshot, target: str, saved_at: str) -> None:
-    """Writes to a file, or with `-` to standard output. Raises BadInputError."""
+    """Writes to a file, or with `-` to standard output.
+
+    Raises BadInputError for a path that cannot be opened, and OSError for a write that fails.
+    """
     header = {"kind": KIND, "version": VERSION, "savedAt": saved_at, "savedBy": __version__}
     body = SnapshotV1.model_validate(saved).model_dump(by_alias=True, exclude_unset=True)
     text, path = json.dumps(header | body, separators=(",", ":")) + "\n", Path(target)
     if target == "-":
         sys.stdout.write(text)
         return
+    is_special = os.path.exists(path) and not os.path.isfile(path)  # noqa: PTH110, PTH113 - as /dev/stdout is
+    draft = path if is_special else path.resolve().with_name(f".{path.name}.draft")
     with prefixed(f"cannot write {target}", "in a pod, use `--save - > FILE`"):
-        if path.exists() and not path.is_file():  # such as /dev/stdout
-            path.write_text(text)
-            return
-        draft = path.resolve().with_name(f".{path.name}.draft")  # a full disk must not cost the earlier file
-        try:
-            draft.write_text(text)
+        file = draft.open("w")
+    try:  # through a draft, since a full disk must not cost the earlier file
+        with file:
+            file.write(text)
+        if not is_special:
             draft.replace(path.resolve())
-        finally:
-            draft.unlink(missing_ok=True)
+    except OSError as error:
+        if not is_special:
+            draft.unlink()
+        raise OSError(error.errno, error.strerror, target) from None
 
 
 def load(source: str) -> SavedSnapshot:

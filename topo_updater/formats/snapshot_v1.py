@@ -6,13 +6,15 @@ when an internal field gets another name, the field here takes that name too, wi
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from topo_updater.findings import Kind
 from topo_updater.topology.rules import FingerprintMethod, Inference, PodPattern
 from topo_updater.topology.snapshot import Policy, Scope
 
-_Cpus = Annotated[list[int], AfterValidator(sorted)]
+_Int = Annotated[int, Field(ge=-(2**63), lt=2**64)]
+_ByKey = AfterValidator(lambda mapping: dict(sorted(mapping.items())))  # a tool may reorder the keys
+_Cpus = Annotated[list[_Int], AfterValidator(sorted)]
 _Names = Annotated[list[str], AfterValidator(sorted)]
 
 
@@ -25,11 +27,11 @@ class _V1(BaseModel):
 class _NumaNode(_V1):
     """A stored NumaNode."""
 
-    id: int
+    id: _Int
     cpus: _Cpus = []
-    memory_bytes: int | None = None
-    hugepages: dict[int, int | None] = {}
-    distances: dict[int, int] = {}
+    memory_bytes: _Int | None = None
+    hugepages: Annotated[dict[_Int, _Int | None], _ByKey] = {}
+    distances: Annotated[dict[_Int, _Int], _ByKey] = {}
 
 
 class _KubeletConfig(_V1):
@@ -39,14 +41,14 @@ class _KubeletConfig(_V1):
     scope: Scope = "container"
     manages_cpu: bool = False
     manages_memory: bool = False
-    max_numa_nodes: int | None = None
+    max_numa_nodes: _Int | None = None
     options: _Names = []
 
 
 class _Location(_V1):
     """A stored Location."""
 
-    zone: int | None = None
+    zone: _Int | None = None
     source: Literal["NVML", "procfs", "sysfs", "config", ""] = ""
     pci_address: str = ""
     reason: str = ""
@@ -56,7 +58,7 @@ class _DeviceGroup(_V1):
     """A stored DeviceGroup."""
 
     ids: _Names
-    zones: list[int] = []
+    zones: list[_Int] = []
     card: str = ""
     location: _Location | None = None
 
@@ -65,8 +67,8 @@ class _MemoryBlock(_V1):
     """A stored MemoryBlock."""
 
     resource: str
-    size: int
-    zones: list[int]
+    size: _Int
+    zones: list[_Int]
 
 
 class _Resources(_V1):
@@ -93,7 +95,7 @@ class _Pod(_V1):
     containers: list[_Container] = []
     uid: str = ""
     finished: bool = False
-    requests: dict[str, int] = {}
+    requests: dict[str, _Int] = {}
 
 
 class _KubeletState(_V1):
@@ -102,9 +104,9 @@ class _KubeletState(_V1):
     cpus: dict[str, _Cpus] | None = None
     devices: dict[str, dict[str, _Names]] | None = None
     memory: dict[str, list[_MemoryBlock]] | None = None
-    memory_reserved: dict[str, dict[int, int]] = {}
-    memory_groups: dict[int, list[int]] = {}
-    registered: dict[str, int] = {}
+    memory_reserved: dict[str, dict[_Int, _Int]] = {}
+    memory_groups: dict[_Int, list[_Int]] = {}
+    registered: dict[str, _Int] = {}
 
 
 class _History(_V1):
@@ -132,9 +134,9 @@ class _Snapshot(_V1):
     allocatable: _Resources | None = None
     pods: list[_Pod] = []
     state: _KubeletState | None = None
-    node_capacity: dict[str, int] | None = None
-    node_allocatable: dict[str, int] | None = None
-    node_millicpus: int = 0
+    node_capacity: dict[str, _Int] | None = None
+    node_allocatable: dict[str, _Int] | None = None
+    node_millicpus: _Int = 0
     history: _History | None = None
     findings: list[_Finding] = []
 

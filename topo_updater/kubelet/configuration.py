@@ -1,7 +1,9 @@
-"""kubelet's configuration, from its /configz endpoint or from a file."""
+"""kubelet's configuration, from its /configz endpoint or from its files."""
 
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -10,7 +12,8 @@ from urllib.parse import unquote, urlsplit
 from pydantic import BeforeValidator, Field
 
 from topo_updater.findings import FindingError, Kind
-from topo_updater.parsing.documents import read_documents, read_stream
+from topo_updater.kubelet.config_files import ConfigFiles, one_configuration, read_config_files
+from topo_updater.parsing.documents import read_stream
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.gostyle import parse_bool
 from topo_updater.parsing.model import ForeignModel
@@ -20,6 +23,16 @@ from topo_updater.topology.snapshot import KubeletConfig, Policy, Scope
 
 _MAX_NUMA_NODES = "max-allowable-numa-nodes"
 _Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+class ConfigUnreadableError(FindingError):
+    """One source of kubelet's configuration failed."""
+
+    def __init__(self, where: object, cause: object, http_status: int = 0) -> None:
+        message = f"cannot read kubelet's configuration at {printable(where)}: {printable(cause, 400)}"
+        fix = "Point --kubelet-config-uri at kubelet's /configz or at file:///path/to/its/config"
+        super().__init__(Kind.KUBELET_CONFIG_UNREADABLE, "kubelet", message, fix)
+        self.http_status = http_status
 
 
 class _Document(ForeignModel):
@@ -34,9 +47,11 @@ class _Document(ForeignModel):
 
 
 class _Handwritten(_Document):
-    """The same from a file, in which a misspelt key is an error."""
+    """The same from files, in which a misspelt key or policy is an error."""
 
     catches_typos: ClassVar = True
+    cpu_manager_policy: Annotated[Literal["none", "static", ""], _Lowered] = ""
+    memory_manager_policy: Annotated[Literal["none", "static", ""], _Lowered] = ""
 
 
 def configz_uri(address: str, port: int = 10250) -> str:
@@ -49,32 +64,25 @@ def file_of(uri: str) -> Path | None:
     return Path(unquote(uri.removeprefix("file://"))) if uri.startswith("file://") else None
 
 
-def read_kubelet_config(uri: str, token_file: Path, ca_file: Path | None) -> KubeletConfig:
-    """Reads an https:// or file:// URI. Raises FindingError."""
-    path = file_of(uri)
+def read_kubelet_config(source: str | ConfigFiles, token_file: Path, ca_file: Path | None) -> KubeletConfig:
+    """Reads the URI of /configz, or kubelet's files. Raises ConfigUnreadableError."""
     try:
-        return parse_kubelet_config(read_documents(path) if path else _fetch(uri, token_file, ca_file))
+        if isinstance(source, str):
+            return parse_kubelet_config(_fetch(source, token_file, ca_file))
+        document = _Handwritten.read(read_config_files(source))
+        return replace(_config(document), from_files=True, is_default=not document.topology_manager_policy)
     except (OSError, HTTPException, ValueError) as error:
-        cause = printable(getattr(error, "strerror", None) or error, 300)
-        raise FindingError(
-            Kind.KUBELET_CONFIG_UNREADABLE,
-            "kubelet",
-            f"cannot read kubelet's configuration at {printable(uri)}: {cause}",
-            "Point --kubelet-config-uri at kubelet's /configz or at file:///path/to/its/config",
-        ) from None
+        where = source if isinstance(source, str) else source.file or source.drop_ins
+        cause = str(getattr(error, "strerror", None) or error).removeprefix(f"{where}: ")
+        raise ConfigUnreadableError(where, cause) from None
 
 
 def parse_kubelet_config(documents: list[Any]) -> KubeletConfig:
-    """Reads the one KubeletConfiguration among the documents. Raises BadInputError."""
-    mappings = [document for document in documents if isinstance(document, dict)]
-    candidates = [
-        document.get("kubeletconfig", document)
-        for document in mappings
-        if document.get("kind", "KubeletConfiguration") == "KubeletConfiguration"
-    ]
-    if len(candidates) != 1:
-        raise BadInputError(f"expected one KubeletConfiguration, found {len(candidates)}")
-    document = (_Document if "kubeletconfig" in mappings[0] else _Handwritten).read(candidates[0])
+    """Reads the answer of /configz. Raises BadInputError."""
+    return _config(_Document.read(one_configuration(documents)))
+
+
+def _config(document: _Document) -> KubeletConfig:
     options = {**document.cpu_manager_policy_options, **document.topology_manager_policy_options}
     written = options.pop(_MAX_NUMA_NODES, None)
     max_numa_nodes = whole_number(written or "")
@@ -86,8 +94,15 @@ def parse_kubelet_config(documents: list[Any]) -> KubeletConfig:
         manages_cpu=document.cpu_manager_policy == "static",
         manages_memory=document.memory_manager_policy == "static",
         max_numa_nodes=max_numa_nodes,
-        options=frozenset(name for name, value in options.items() if parse_bool(value)),
+        options=frozenset(name for name, value in options.items() if _is_on(value)),
     )
+
+
+def _is_on(value: str) -> bool:
+    """An option that is no boolean counts as on, so that `explain` says that it does not model it."""
+    with suppress(BadInputError):
+        return parse_bool(value)
+    return True
 
 
 def _fetch(uri: str, token_file: Path, ca_file: Path | None) -> list[Any]:
@@ -105,12 +120,12 @@ def _fetch(uri: str, token_file: Path, ca_file: Path | None) -> list[Any]:
     try:
         connection.request("GET", parts.path, headers={"Authorization": f"Bearer {token}"} if token else {})
         response = connection.getresponse()
-        if response.status == 403:
-            raise OSError("403 Forbidden; grant get on nodes/configz, or before kubelet 1.33 on nodes/proxy")
-        if response.status == 401:
-            raise OSError(f"401 Unauthorized; check the token in {token_file} (--api-auth-token-file)")
         if response.status != 200:
-            raise OSError(f"{response.status} {response.reason}")
+            fix = {
+                401: f"; check the token in {token_file} (--api-auth-token-file)",
+                403: "; grant get on nodes/configz, or before kubelet 1.33 on nodes/proxy",
+            }.get(response.status, "")
+            raise ConfigUnreadableError(uri, f"{response.status} {response.reason}{fix}", response.status)
         return read_stream(response)
     finally:
         connection.close()

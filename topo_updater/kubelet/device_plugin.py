@@ -9,7 +9,7 @@ import grpc
 from topo_updater.findings import Finding, Kind
 from topo_updater.kubelet import rpc
 from topo_updater.kubelet.plugin_server import PluginServer
-from topo_updater.kubelet.plugin_sockets import identity, new_socket
+from topo_updater.kubelet.plugin_sockets import identity, new_socket, remove_dead_sockets
 from topo_updater.kubelet.wire import device_plugin_pb2 as wire
 from topo_updater.parsing.text import printable
 from topo_updater.runtime import Clock, RetryTimer, Signal, Stopwatch, timings
@@ -63,6 +63,7 @@ class DevicePlugin:
         if kubelet is None or not os.access(self.socket.parent, os.W_OK):
             raise OSError("the directory is not writable" if kubelet else "kubelet.sock is not there")
         if not self.server.is_running:
+            remove_dead_sockets(self.socket.parent, self._resource, self._clock)
             self.server.start()
             self._sockets = identity(self.socket), kubelet
         self._retry.wait(timings.REGISTER_TIMEOUT)

@@ -1,5 +1,6 @@
 """Sockets in kubelet's device-plugins directory: ours, and those of other plugins for the same resource."""
 
+import errno
 import os
 import socket
 from contextlib import suppress
@@ -36,17 +37,25 @@ def identity(path: Path) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-def other_live_socket(directory: Path, resource: str, own: Path | None, clock: Clock) -> Path | None:
-    """The live socket of HAMi's mock plugin or of another topo-updater. It removes one that is dead."""
-    for path in (directory / resource.replace("/", "_"), *directory.glob(f"{_stem(resource)}*.sock")):
-        if path == own:
-            continue
-        with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
-            probe.settimeout(timings.SOCKET_PROBE_TIMEOUT)
-            try:
-                probe.connect(str(path))
-                return path
-            except ConnectionRefusedError:
-                if is_topo_updater(path) and clock.wall() - path.stat().st_mtime > timings.STALE_SOCKET_AGE:
-                    path.unlink()
+def other_live_socket(directory: Path, resource: str, own: Path | None) -> Path | None:
+    """The live socket of HAMi's mock plugin, or of another topo-updater."""
+    paths = (directory / resource.replace("/", "_"), *directory.glob(f"{_stem(resource)}*.sock"))
+    return next((path for path in paths if path != own and _connect(path) == 0), None)
+
+
+def remove_dead_sockets(directory: Path, resource: str, clock: Clock) -> None:
+    """Removes the sockets that a killed topo-updater has left."""
+    for path in directory.glob(f"{_stem(resource)}*.sock"):
+        with suppress(OSError):
+            if (
+                _connect(path) == errno.ECONNREFUSED
+                and clock.wall() - path.stat().st_mtime > timings.STALE_SOCKET_AGE
+            ):
+                path.unlink()
+
+
+def _connect(path: Path) -> int | None:
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):  # a path may be too long for a socket
+        probe.settimeout(timings.SOCKET_PROBE_TIMEOUT)
+        return probe.connect_ex(str(path))
     return None

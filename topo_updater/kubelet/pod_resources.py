@@ -111,12 +111,12 @@ class PodResourcesClient:
             elif error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise FindingError(
                     Kind.KUBELET_REPLY_TOO_LARGE,
-                    "PodResourcesClient",
+                    "PodResources",
                     f"kubelet's reply is larger than the limit of {self._max_reply_bytes} bytes ({cause})",
                     "Raise --max-reply-size and the pod's memory limit, or advertise fewer devices",
                 ) from None
         message = f"kubelet was not reached at {printable(socket)}: {cause}"
-        raise FindingError(Kind.KUBELET_UNREACHABLE, "PodResourcesClient", message, fix)
+        raise FindingError(Kind.KUBELET_UNREACHABLE, "PodResources", message, fix)
 
 
 def parse_list(data: bytes) -> tuple[Pod, ...]:

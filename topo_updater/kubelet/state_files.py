@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,10 @@ _Fields = dict[str, Any]
 class StateFiles:
     """Reads kubelet's root directory. A state file is parsed again only when its content has changed."""
 
-    def __init__(self, directory: Path | None, plugins_dir: Path) -> None:
+    def __init__(self, directory: Path | None, plugins_dir: Path, *, manager_state: bool = True) -> None:
+        """Without `manager_state`, only the device checkpoint is read."""
+        managers = {CPU_STATE: _cpus, MEMORY_STATE: _memory} if manager_state else {}
+        self._parsers = managers | {DEVICE_STATE: _devices}
         self._directory, self._plugins_dir = directory, plugins_dir
         self._parsed: dict[str, tuple[int, _Fields]] = {}
 
@@ -36,7 +40,7 @@ class StateFiles:
         """The state, and a finding for each file that is not in it."""
         fields: _Fields = {}
         findings = {}
-        for name, parse in ((CPU_STATE, _cpus), (MEMORY_STATE, _memory), (DEVICE_STATE, _devices)):
+        for name, parse in self._parsers.items():
             try:
                 fields |= self._read(name, parse)
             except OSError as error:
@@ -46,22 +50,17 @@ class StateFiles:
                 findings[name] = _unreadable(name, f"unknown shape ({printable(cause, 100)})")
         return KubeletState(**fields), findings
 
-    def pod_directories(self) -> dict[str, int] | None:
-        """The UIDs of the pods that kubelet has finished admitting. None if they cannot be read."""
-        return _inodes_in(self._directory / "pods") if self._directory else None
-
-    def has_pod_directory(self, uid: str) -> bool:
-        """Whether kubelet has finished admitting this pod."""
-        return bool(self._directory and identity(self._directory / "pods" / uid))
-
     def checkpoint_identity(self) -> object:
         """A value that changes with each write of the device checkpoint."""
         return identity(self._plugins_dir / DEVICE_STATE)
 
     def plugin_sockets(self) -> dict[str, int]:
         """The inode of each socket in the device-plugins directory."""
-        entries = _inodes_in(self._plugins_dir) or {}
-        return {name: inode for name, inode in entries.items() if name[0] != "." and name != DEVICE_STATE}
+        with suppress(OSError), os.scandir(self._plugins_dir) as entries:
+            return {
+                one.name: one.inode() for one in entries if one.name[0] != "." and one.name != DEVICE_STATE
+            }
+        return {}
 
     def _read(self, name: str, parse: Callable[[object], _Fields]) -> _Fields:
         if self._directory is None:
@@ -79,14 +78,6 @@ def _unreadable(name: str, cause: object) -> Finding:
     message = f"cannot read kubelet's {name}: {cause}; what only an init container holds is counted as free"
     fix = "Mount kubelet's root directory at --kubelet-state-dir"
     return Finding(Kind.KUBELET_STATE_UNREADABLE, name, message, fix)
-
-
-def _inodes_in(folder: Path) -> dict[str, int] | None:
-    try:
-        with os.scandir(folder) as entries:
-            return {entry.name: entry.inode() for entry in entries}
-    except OSError:
-        return None
 
 
 class _CpuCheckpoint(BaseModel):

@@ -70,6 +70,8 @@ class DesiredState:
     hami_is_unknown: bool
     """HAMi's device config cannot be read, so its resources that are on record keep their values."""
     has_hami_cards: bool
+    basis: object = None
+    """The config, and the Node's labels and annotations, from which it was computed."""
 
 
 def desired_state(config: Mock, inputs: Inputs) -> DesiredState:

@@ -3,6 +3,8 @@
 Every scalar but null stays a string, so `4` and `"4"` read alike, and a node named `no` is no boolean.
 """
 
+import json
+import re
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar
 
@@ -14,6 +16,7 @@ from topo_updater.parsing.text import printable, quoted
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
+MAX_CHARACTERS = 16 << 20
 
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it"
 _PASTE_FAULTS = {
@@ -21,6 +24,8 @@ _PASTE_FAULTS = {
     b"\xc2\xa0": "replace the non-breaking space with a plain one",
     b"```": "remove the Markdown fence",
 }
+# JSON escapes an emoji as two UTF-16 halves, which libyaml refuses.
+_SURROGATE_PAIR = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 
 
@@ -58,6 +63,7 @@ def parse_documents(data: bytes) -> list[Any]:
     """The same for bytes in UTF-8 or UTF-16. Raises BadInputError."""
     if len(data) > MAX_BYTES:
         raise BadInputError(f"larger than the limit of {MAX_BYTES >> 20} MiB; is it the right file?")
+    data = _SURROGATE_PAIR.sub(_one_escape, data)
     try:
         _check_shape(data)
         return [document for document in yaml.load_all(data, _Loader) if document is not None]
@@ -78,23 +84,35 @@ def parse_documents(data: bytes) -> list[Any]:
 
 
 def _check_shape(data: bytes) -> None:
-    """Refuse deep nesting and alias bombs from the event stream, before anything is built."""
-    values = 0
-    open_collections: list[tuple[str | None, int]] = []
-    size_of_anchor: dict[str | None, int] = {}
+    """Refuses what would be too deep or too large once its aliases are expanded, before it is built."""
+    values = characters = deepest = 0
+    open_collections: list[tuple[str | None, int, int, int]] = []
+    anchors: dict[str | None, tuple[int, int, int]] = {}  # values, characters and levels
     for event in yaml.parse(data, _Loader):
+        added = (0, 0, 0)
         if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, values))
-            size_of_anchor[event.anchor] = MAX_VALUES + 1  # an alias inside its own anchor never ends
-            values += 1
+            open_collections.append((event.anchor, values, characters, deepest))
+            # An alias inside its own anchor never ends.
+            anchors[event.anchor], added, deepest = (MAX_VALUES + 1, 0, 0), (1, 0, 0), 0
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_before = open_collections.pop()
-            size_of_anchor[anchor] = values - values_before
+            anchor, values_before, characters_before, deepest_before = open_collections.pop()
+            anchors[anchor] = (
+                values - values_before,
+                characters - characters_before,
+                deepest - len(open_collections),
+            )
+            deepest = max(deepest, deepest_before)
         elif isinstance(event, yaml.AliasEvent):
-            values += size_of_anchor.get(event.anchor, 1)
+            added = anchors.get(event.anchor, (1, 0, 0))
         elif isinstance(event, yaml.ScalarEvent):
-            values += 1
-        if len(open_collections) > MAX_DEPTH:
+            anchors[event.anchor] = added = 1, len(event.value), 0
+        values, characters = values + added[0], characters + added[1]
+        if (deepest := max(deepest, len(open_collections) + added[2])) > MAX_DEPTH:
             raise BadInputError(_TOO_DEEP)
-        if values > MAX_VALUES:
-            raise BadInputError(f"more than the limit of {MAX_VALUES} values, aliases expanded; use fewer")
+        if values > MAX_VALUES or characters > MAX_CHARACTERS:
+            limit = f"{MAX_VALUES} values" if values > MAX_VALUES else f"{MAX_CHARACTERS >> 20} MiB of text"
+            raise BadInputError(f"more than the limit of {limit}, aliases expanded; use fewer")
+
+
+def _one_escape(match: re.Match[bytes]) -> bytes:
+    return b"\\U%08X" % ord(json.loads(b'"%s"' % match[1])) if match[1] else match[0]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from topo_updater.findings import Finding
 from topo_updater.runtime.clock import Clock
-from topo_updater.runtime.timings import Backoff, Rate
+from topo_updater.runtime.timings import MAX_RETRY_AFTER, Backoff, Rate
 
 
 @dataclass
@@ -17,7 +17,7 @@ class RetryError(Exception):
     backoff: Backoff
     finding: Finding | None = None
     retry_after: float = 0
-    """What the server asked for. It is added to the delay."""
+    """What the server asked for. It is added to the delay, with jitter, and nothing cuts it short."""
     reset: bool = False
     """Start again from the shortest delay, since this failure has nothing to do with the earlier ones."""
 
@@ -55,7 +55,8 @@ class RetryTimer:
         """Counts a failure, and sets the next attempt by the back-off."""
         ceiling = min(backoff.first * 2 ** min(self._failures[backoff], 30), backoff.longest)
         self._failures[backoff] += 1
-        self.wait(min(retry_after + jitter(ceiling, 0.5), backoff.longest))
+        asked_for = min(retry_after, MAX_RETRY_AFTER) * random.uniform(1, 1.5)
+        self.wait(asked_for + jitter(ceiling, 0.5))
 
     def reset(self) -> None:
         """Forgets the failures, and makes the next attempt due now."""
@@ -70,10 +71,10 @@ class RateLimiter:
         self._clock, self._rate = clock, rate
         self._tokens, self._counted_at = float(rate.burst), clock.now()
 
-    def acquire(self) -> None:
-        """Takes a token, or raises RequeueError with the time until there is one."""
+    def acquire(self, or_requeue_after: float | None = None) -> None:
+        """Takes a token, or raises RequeueError with the time until there is one, or the sooner one given."""
         now, (per_second, burst) = self._clock.now(), self._rate
         self._tokens, self._counted_at = min(burst, self._tokens + (now - self._counted_at) * per_second), now
         if self._tokens < 1:
-            raise RequeueError((1 - self._tokens) / per_second)
+            raise RequeueError(min((1 - self._tokens) / per_second, or_requeue_after or math.inf))
         self._tokens -= 1

@@ -3,9 +3,20 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import structlog
+
+
+class _Logger(structlog.WriteLogger):
+    """Drops a line that cannot be written. A full disk or a closed pipe must not stop the daemon."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = msg
 
 
 def configure_logging(log_format: str, verbosity: int) -> None:
@@ -22,7 +33,7 @@ def configure_logging(log_format: str, verbosity: int) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.DEBUG if verbosity >= 2 else logging.INFO
         ),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Logger(sys.stderr),
     )
     # The libraries' failures reach us as errors, and are logged once as findings.
     logging.getLogger().addHandler(logging.NullHandler())

@@ -44,13 +44,15 @@ class Loop:
     name: str
     reconciler: Reconciler
     wakeup: Wakeup
+    reset: Wakeup
+    """Ends the back-off, because the cause of the failures has probably gone."""
     clock: Clock
     findings: FindingRegistry
     stuck_after: float
 
     def __post_init__(self) -> None:
         self._timer = RetryTimer(self.clock)
-        self._ignores_wakeups = self._has_crashed = self._is_stopped = False
+        self._ignores_wakeups = self._ignores_reset = self._has_crashed = self._is_stopped = False
         self._busy_since = math.inf
         self._thread: threading.Thread | None = None
 
@@ -72,8 +74,11 @@ class Loop:
 
     def run_if_due(self) -> float:
         """Runs the reconciler if it is time to. Returns the seconds until it is due without a wake-up."""
-        if (self.wakeup.take() and not self._ignores_wakeups) or not self._timer.remaining():
-            self._busy_since, self._ignores_wakeups = self.clock.now(), False
+        is_woken = self.wakeup.take() and not self._ignores_wakeups
+        if self.reset.take() and not self._ignores_reset:
+            self._timer.reset()
+        if is_woken or not self._timer.remaining():
+            self._busy_since, self._ignores_wakeups, self._ignores_reset = self.clock.now(), False, False
             self._reconcile()
             self._busy_since = math.inf
         return self._timer.remaining()
@@ -107,5 +112,6 @@ class Loop:
         if failure.reset:
             self._timer.reset()
         self._timer.fail(failure.backoff, failure.retry_after)
-        self._ignores_wakeups = failure.backoff.ignores_wakeups
+        self._ignores_reset = failure.retry_after > 0
+        self._ignores_wakeups = failure.backoff.ignores_wakeups or self._ignores_reset
         self.findings.report(f"loop {self.name}", filter(None, [failure.finding]))

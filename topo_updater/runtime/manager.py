@@ -27,9 +27,20 @@ class Manager:
         self._readers: dict[Any, Callable[[], object]] = {}
         self._is_started = False
 
-    def add(self, name: str, reconciler: Reconciler, *on: Signal, stuck_after: float = timings.STUCK) -> Loop:
-        """Runs the reconciler whenever one of the signals fires. The name is for /healthz and the log."""
-        loop = Loop(name, reconciler, Wakeup(*on), self.clock, self.findings, stuck_after)
+    def add(
+        self,
+        name: str,
+        reconciler: Reconciler,
+        *on: Signal,
+        reset_on: Signal | None = None,
+        stuck_after: float = timings.STUCK,
+    ) -> Loop:
+        """Runs the reconciler whenever one of the signals fires. `reset_on` also ends its back-off.
+
+        The name is for /healthz and the log.
+        """
+        reset = Wakeup(reset_on := reset_on or Signal())
+        loop = Loop(name, reconciler, Wakeup(*on, reset_on), reset, self.clock, self.findings, stuck_after)
         self.loops.append(loop)
         if self._is_started:
             loop.start()
@@ -63,14 +74,17 @@ class Manager:
             signal.signal(number, lambda *_: None)
         for file in (signalled, *self._readers):
             selector.register(file, selectors.EVENT_READ)
+        period = resync_period if resync_period > 0 else math.inf
+        resync_at = self.clock.now() + jitter(period, 0.1)
         while True:
-            resync_at = self.clock.now() + (jitter(resync_period, 0.1) if resync_period > 0 else math.inf)
-            while (remaining := resync_at - self.clock.now()) > 0:
-                for key, _ in selector.select(min(remaining, 3600)):  # epoll refuses very long timeouts
-                    if key.fileobj is signalled:
-                        return
-                    self._readers[key.fileobj]()
-            self.resync.fire()
+            # epoll refuses very long timeouts.
+            for key, _ in selector.select(min(max(0, resync_at - self.clock.now()), 3600)):
+                if key.fileobj is signalled:
+                    return
+                self._readers[key.fileobj]()
+            if self.clock.now() >= resync_at:
+                self.resync.fire()
+                resync_at = self.clock.now() + jitter(period, 0.1)
 
     def wait_until(self, condition: Callable[[], object], timeout: float) -> bool:
         """Polls the condition while the loops run. Returns whether it came true in time."""

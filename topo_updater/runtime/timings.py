@@ -44,9 +44,9 @@ SCAN_BACKOFF = Backoff(0.05, 5)
 RESCANS = (0.02, 0.1, 0.4, 1.5)  # after an event: a file or the API server changes a little before List does
 SLOW_SCAN = 0.05  # a scan that takes longer has used memory that is worth giving back
 INCOMPLETE_REPLY_PAUSE = 0.025  # an admission takes about 0.02
-BOUND_POD_WAIT = 0.1  # for kubelet to admit a pod that has just been bound, before we take CPU from it
-ADMISSION_WAIT = 0.3  # for the pod's directory; a stream of new pods must not starve the object
-UNVERIFIED_ADMISSION_WAIT = 0.05  # the same, where the pods' UIDs or directories cannot be read
+ADMISSION_WAIT = 0.3  # for List to show all that a new pod requests; new pods must not starve the object
+UNVERIFIED_ADMISSION_WAIT = 0.05  # the same, where the pods' requests cannot be read
+READMISSION_STALL = 60  # a restarted kubelet that has added no pod for this long will not list the others
 KUBELET_START_WINDOW = 5  # a new kubelet lists no pods for about a second
 KUBELET_START_WINDOW_BLIND = 60  # without the API server's pods, an empty List may be a slow start
 KUBELET_START_POLL = Backoff(0.1, 0.1)  # the end of a start changes no file
@@ -55,7 +55,8 @@ REFETCH_AFTER_CHECKPOINT = 5  # a checkpoint write that a pod explains may also 
 CONFIGZ_TIMEOUT = 3
 CONFIGZ_INTERVAL = 600  # it costs more than a scan, and changes only with a restart, which we see at once
 KUBELET_CONFIG_BACKOFF = Backoff(0.1, 5)  # nothing is published until the policy is known
-CONFIGZ_FALLBACK_BACKOFF = Backoff(1, 60)  # the config file serves in the meantime
+CONFIGZ_FALLBACK_BACKOFF = Backoff(1, 60)  # the config files serve in the meantime
+CONFIGZ_WAIT = 10  # for /configz, once kubelet and the API server answer, before the files are believed
 
 # Asking the NVIDIA driver
 NVML_TIMEOUT = 8  # a cold start of NVML takes seconds, and a hung driver never answers
@@ -64,25 +65,26 @@ NVML_BACKOFF = Backoff(1, 60)  # a driver may load minutes after the node starts
 
 # Reading from the API server
 API_TIMEOUT = 5
+API_LIST_TIMEOUT = 60  # for a list that keeps arriving, as that of thousands of finished pods does
+MAX_RETRY_AFTER = 3600  # beyond this, a Retry-After header is a mistake
 WATCH_TIMEOUT = 300  # with jitter of a half, so that a fleet renews its watches evenly
 WATCH_TIMEOUT_MARGIN = 15  # for the server to end the watch, before we do
 WATCH_HEALTHY = 10  # a watch that ends sooner counts as a failure
 WATCH_LAG = 5  # a watch that has not brought a known change by then is half-open
-WATCH_BACKOFF = Backoff(0.25, 10)
-WATCH_FORBIDDEN_BACKOFF = Backoff(0.5, 60)  # where a role allows only list or get, this is the polling rate
+WATCH_BACKOFF = Backoff(0.5, 60)  # as in client-go, a long outage ends up at one try in 30 to 60 s
+RECOVERY_INTERVAL = 10  # one success ends the back-off of all; a flapping watch must not do that constantly
 
 # Writing the NodeResourceTopology
 PUBLISH_RATE = Rate(4.5, 5)  # a burst of pods is merged into a few writes
 REPAIR_RATE = Rate(0.1, 4)  # we do not fight another exporter at full speed
-PUBLISH_BACKOFF = Backoff(0.2, 5, ignores_wakeups=True)
+PUBLISH_BACKOFF = Backoff(0.2, 60, ignores_wakeups=True)
 PUBLISH_OVERDUE = 1  # a write that is pending for longer fails /readyz
 FOLLOW_UP_WRITES = (3, 7, 15)  # the scheduler's cache catches up without an event, so a waiting pod needs one
 RIVAL_MEMORY = 300  # another exporter may write only once a minute
 
 # Writing the Node and its Events
 NODE_STATUS_RATE = Rate(1, 10)
-NODE_BACKOFF = Backoff(0.2, 5, ignores_wakeups=True)
-NODE_FORBIDDEN_BACKOFF = Backoff(1, 60, ignores_wakeups=True)  # only a write shows that a role has changed
+NODE_BACKOFF = Backoff(0.2, 60, ignores_wakeups=True)
 NODE_CONFLICT_BACKOFF = Backoff(0.1, 5)  # the watch usually brings the other edit at once
 TAINT_WARNING = 120  # a GPU node's plugins usually start sooner
 EVENT_RATE = Rate(1 / 60, 10)
@@ -91,9 +93,13 @@ EVENT_REPEAT = 3000  # the API server keeps an Event for an hour
 EVENT_BACKOFF = Backoff(1, 600, ignores_wakeups=True)
 EVENT_FORBIDDEN_BACKOFF = Backoff(EVENT_REPEAT, EVENT_REPEAT, ignores_wakeups=True)
 
+# Two daemons on one node
+STANDBY_POLL = 0.05  # trying a lock costs microseconds
+STANDBY_SLOW_POLL = Backoff(0.5, 0.5)  # after HAND_OVER_GRACE
+HAND_OVER_GRACE = 120  # in a rolling update, the old daemon is no rival for this long
+
 # The mock device plugins
 GATE_GRACE = 300  # a gate closes whenever kubelet or HAMi's plugin restarts; kubelet waits as long for one
-HAND_OVER_GRACE = 120  # in a rolling update, the old daemon is no rival for this long
 RIVAL_POLL = 1  # a plugin that is killed changes no file
 PLUGIN_SERVER_TIMEOUT = 5
 REGISTER_TIMEOUT = 2  # for the call, and for kubelet to connect back

@@ -35,6 +35,15 @@ class PodRequests:
         """What counts against the Node's allocatable."""
         return dict(Counter({**peak(self.containers), **self.pod_level}) + Counter(self.overhead))
 
+    def exclusive(self) -> dict[str, int]:
+        """What List shows for the admitted pod if kubelet manages each resource. CPUs are whole ones."""
+        amounts: Counter[str] = Counter()
+        for container in (one for one in self.containers if one.role != "init"):
+            cpus, fraction = divmod(container.amounts.get("cpu", 0), 1000)
+            amounts.update({**container.amounts, "cpu": 0 if fraction else cpus})
+        is_pinned = self.guaranteed and not self.pod_level
+        return {name: amount for name, amount in amounts.items() if amount and (is_pinned or "/" in name)}
+
 
 def pod_requests(spec: Mapping[str, Any]) -> PodRequests:
     """Reads a PodSpec. Raises BadInputError for a wrong quantity."""

@@ -55,6 +55,12 @@ class KubeletConfig:
     max_numa_nodes: int | None = None
     options: frozenset[str] = frozenset()
     """The CPU and topology manager policy options that are switched on."""
+    from_files: bool = False
+    """Whether it comes from kubelet's files, which may miss its flags, and not from /configz."""
+    is_default: bool = False
+    """Whether the files name no Topology Manager policy."""
+    awaits_configz: bool = False
+    """Whether /configz has failed in a way that may pass."""
 
 
 @dataclass(frozen=True)

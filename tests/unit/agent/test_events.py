@@ -54,6 +54,8 @@ def test_a_role_without_events_is_named_and_hardly_ever_tried_again(world, repor
     world.client.status = 403
     report(1400, Kind.CONFIG_INVALID)
     assert world.client.times() == [0] and "may not create events" in world.findings()["api-forbidden"]
+    report(20_000)
+    assert len(world.client.calls) < 15 and "api-forbidden" in world.findings()
     world.client.status = None
-    world.run(1700)
+    world.run(3100)
     assert len(world.client.calls) > 1 and "api-forbidden" not in world.findings()

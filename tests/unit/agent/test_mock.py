@@ -13,6 +13,7 @@ from topo_updater.agent.mock.node_status import NodeStatusWriter
 from topo_updater.agent.mock.plugins import Plugins
 from topo_updater.agent.mock.taint import TaintRemover
 from topo_updater.agent.publishing.scanner import Scan
+from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.config_maps import ConfigMapInformers
 from topo_updater.collect.mock_inputs import MockInputs
 from topo_updater.collect.mock_observer import MockObserver
@@ -35,16 +36,17 @@ class Rig:
         inputs = MockInputs(settings_of(*flags), ConfigMapInformers(world.client))
         status, observer, plugins = (
             NodeStatusWriter(informers, clock),
-            MockObserver(folder, clock),
+            MockObserver(folder),
             Plugins(folder, clock),
         )
         self.advertiser = Advertiser(manager, informers, config, scan, inputs, observer, plugins, status)
         remover = TaintRemover(
             manager, informers, config, self.advertiser.desired, lambda: self.unpublished.value
         )
-        manager.add("advertiser", self.advertiser, informers.changed, status.may_write)
+        manager.add("taint", remover, config, informers.changed, self.advertiser.desired, self.unpublished)
+        self.config = config
+        manager.add("advertiser", self.advertiser, config, informers.changed, status.may_write)
         manager.add("status", status, status.target, informers.changed)
-        manager.add("taint", remover, informers.changed, self.advertiser.desired, self.unpublished)
         world.set_node()
         world.set_pods()
         self._call, world.client.call = world.client.call, self.call
@@ -141,6 +143,23 @@ def test_conflicts_are_no_finding_and_a_node_that_stays_stale_is_listed_again(wo
     world.run(60)
     assert len(world.client.calls) < 30 and not world.findings()
     assert len(world.relists) == 3 and 5 <= world.relists[0] <= 10
+
+
+def test_where_the_node_is_only_polled_our_own_write_hurries_the_next_poll(world, short_path):
+    Rig(world, short_path, resources=[SEATS]).echo = False
+    world.fill(world.informers.node, error=ApiError(403, "no watch"))
+    world.run(6)
+    assert [round(at) for at in world.relists] == [5] * 3
+
+
+def test_a_taint_is_checked_against_the_resources_of_its_own_config(world, short_path):
+    rig = Rig(world, short_path)
+    rig.edit(taints=({"key": "a/wait"},))
+    world.run(1)
+    late = {"name": "a/late", "countFrom": {"nodeLabel": "n"}}
+    rig.config.set(Config.read({"mock": {"startupTaint": "a/wait", "resources": [late]}}))
+    world.run(60)
+    assert rig.node.has_taint("a/wait")
 
 
 def test_after_two_minutes_the_taint_says_what_it_waits_for(world, short_path):

@@ -84,10 +84,10 @@ def test_a_failing_write_is_retried_calmly_however_busy_the_node_is(world):
     for step in range(6000):
         rig.want(2 + step % 2, 0.1)
     gaps = [after - before for before, after in pairwise(world.client.times())]
-    assert all(2.499 <= gap <= 5.001 for gap in gaps[10:])
+    assert all(29.99 <= gap <= 60.01 for gap in gaps[10:])
     assert "made-up fault" in rig.publisher.why_not_current() and "api-unreachable" in world.findings()
     world.client.status, failed = None, len(world.client.calls)
-    rig.want(1, 5)  # as before the outage, but a failed write may have landed
+    rig.want(1, 60)  # as before the outage, but a failed write may have landed
     assert len(world.client.calls) == failed + 1
     assert (rig.publisher.why_not_current(), world.findings()) == (None, {})
 
@@ -144,3 +144,20 @@ def test_nothing_is_written_for_a_node_that_does_not_exist(world):
     world.fill(world.informers.node, items={})
     rig.want(1, 60)
     assert (world.client.calls, rig.publisher.why_not_current()) == ([], "the cluster has no such Node")
+
+
+def test_a_change_behind_a_hanging_follow_up_fails_readiness(world):
+    rig, seen = Rig(world, follow_up=True), []
+    rig.want(1)
+    rig.want(2)
+
+    def hang(*_):
+        rig.desired.set(nrt_of(scene()))
+        world.clock.sleep(2)
+        seen.append(rig.publisher.why_not_current())
+        world.client.call = rig.call
+        raise ApiError(0, "timed out")
+
+    world.client.call = hang
+    world.run(10)
+    assert seen == ["a write is overdue"] and rig.is_exact()

@@ -1,6 +1,7 @@
 """The scanner with its real collector, against a stand-in kubelet."""
 
 import os
+from dataclasses import replace
 
 import grpc
 import pytest
@@ -12,6 +13,7 @@ from tests.support.nvml import GPU_0
 from tests.support.snapshots import STRICT
 from tests.support.virtual import settings_of
 from topo_updater.agent.publishing.scanner import Scanner
+from topo_updater.cluster.client import ApiError
 from topo_updater.collect.collector import Collector
 from topo_updater.config.file import Config
 from topo_updater.runtime import Signal, Value, Wakeup
@@ -36,7 +38,6 @@ class Rig:
 
     def admit(self, name, *arguments, **more):
         self.kubelet.admit(name, *arguments, **more)
-        (self.kubelet.directory / "pods" / name).mkdir(parents=True)
         self.world.set_pods(*self.kubelet.pods)
         self.event.fire()
 
@@ -80,15 +81,13 @@ def test_a_storm_of_events_stays_under_half_of_kubelets_rate_limit(world, kubele
 @pytest.mark.parametrize(("finishes", "wait"), [(True, 0.1), (False, 0.3)])
 def test_an_admission_is_waited_for_but_not_for_ever(world, kubelet, finishes, wait):
     rig = Rig(world, kubelet)
-    (kubelet.directory / "pods").mkdir()
     world.run(100)
     kubelet.admit("p", [1])
-    world.set_pods("p")
     rig.event.fire()
     world.run(wait - 0.01)
     assert (rig.amounts(), rig.scanner.problem.value) == ([14, 16], None)
     if finishes:
-        (kubelet.directory / "pods/p").mkdir()
+        world.set_pods("p")
     world.run(0.05)
     assert rig.amounts() == [13, 16]
 
@@ -156,3 +155,16 @@ def test_a_pod_that_the_watch_never_brings_makes_it_anew_once(world, kubelet):
         rig.event.fire()
         world.run(60)
     assert [round(at) for at in world.relists] == [5] * 3
+
+
+def test_files_are_believed_only_after_configz_has_had_ten_seconds_with_the_api_server_there(world, kubelet):
+    rig = Rig(world, kubelet)
+    rig.policy.set(replace(STRICT, from_files=True, awaits_configz=True))
+    world.fill(world.informers.node, error=ApiError(0, "away"))
+    world.run(600)
+    world.fill(world.informers.node, error=None)
+    rig.event.fire()
+    world.run(9.9)
+    assert (rig.amounts(), rig.scanner.problem.value) == ([], "kubelet's /configz has not answered yet")
+    world.run(0.2)
+    assert rig.amounts() == [14, 16]

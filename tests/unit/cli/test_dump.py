@@ -1,11 +1,16 @@
 import json
+import re
+import socket
+import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import yaml
 
 from hack.testbed.api import zone_amounts
+from hack.testbed.exporter import TOPO_UPDATER
 from hack.testbed.machine import GIB
 from hack.testbed.pods import GPU
 from hack.testbed.stand_in_kubelet import StandInKubelet
@@ -111,6 +116,7 @@ def test_colour_only_on_a_terminal_and_never_under_no_color(table, monkeypatch):
     ("edit", "message"),
     [
         (lambda text: text[:500], "not a snapshot"),
+        (lambda text: text.replace("34359738368", "9" * 350), "damaged at snapshot.machine[0].memory_bytes"),
         (lambda text: "{}", "its kind is not"),
         (lambda text: "[" * 100_000, "not a snapshot"),
         (lambda text: json.dumps(json.loads(text) | {"version": 2}), "upgrade topo-updater"),
@@ -127,3 +133,30 @@ def test_a_bad_snapshot_exits_2_and_names_the_cause(cli, tmp_path, edit, message
 def test_a_snapshot_that_a_windows_shell_saved_opens(cli, tmp_path, encoding):
     (tmp_path / "node.json").write_text(SAVED.read_text(), encoding, newline="\r\n")
     assert cli("dump", "--from", tmp_path / "node.json") == cli("dump", "--from", SAVED)
+
+
+@pytest.mark.parametrize("arguments", [["--from", SAVED], ["--from", SAVED, "--save=/dev/full"], ["--help"]])
+def test_a_write_that_fails_exits_1_without_a_traceback(arguments):
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run(
+            [TOPO_UPDATER, "dump", *arguments], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert result.returncode == 1 and re.fullmatch(
+        r"topo-updater: cannot write .*: No space .*\n", result.stderr
+    )
+
+
+def test_a_snapshot_opens_on_a_laptop_whose_host_name_is_no_nodes(cli, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "My_Laptop (2)")
+    assert cli("dump", "--from", SAVED)[0] == 0
+    status, _, errors = cli("dump")
+    assert status == 2 and "give --node-name" in errors
+
+
+@pytest.mark.parametrize("output", ["table", "json", "nrt"])
+def test_the_order_of_a_snapshots_keys_changes_no_output(cli, tmp_path, output):
+    backwards = json.loads(SAVED.read_text(), object_pairs_hook=lambda pairs: dict(reversed(pairs)))
+    (tmp_path / "node.json").write_text(json.dumps(backwards))
+    assert cli("dump", "--from", tmp_path / "node.json", "-o", output) == cli(
+        "dump", "--from", SAVED, "-o", output
+    )

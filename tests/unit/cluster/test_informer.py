@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import pytest
 
+from hack.testbed.waiting import until
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.config_maps import ConfigMapInformers
 from topo_updater.cluster.informer import Informer, Selection
@@ -19,9 +20,19 @@ class Server:
         self.clock, self.requests, self.watches, self.faults = clock, [], [], {}
         self.items = [found("a", "1", data="first")]
 
-    def call(self, method, path, query=None):
-        self._request("list" if query else "get", query or {})
-        return {"metadata": {"resourceVersion": "5"}, "items": self.items} if query else self.items[0]
+    def call(self, method, path):
+        self._request("get", {})
+        return self.items[0]
+
+    def list_each(self, path, query, take):
+        self._request("list", query)
+        self.during_list()
+        for item in self.items:
+            take(item)
+        return "5"
+
+    def during_list(self):
+        pass
 
     def open(self, method, path, query, timeout):
         self._request("watch", query)
@@ -36,7 +47,7 @@ class Server:
         self.clock.sleep(self._seconds)
 
     def interrupt(self):
-        pass
+        self.watches.insert(0, ["cut"])
 
     def _request(self, verb, query):
         self.requests.append((verb, query.get("resourceVersion"), self.clock.now()))
@@ -88,21 +99,21 @@ def test_an_expired_watch_lists_again_and_is_no_error(world, server, informer):
     assert server.verbs() == [("list", "0"), ("watch", "5"), ("list", "5"), ("watch", "5")]
 
 
-def test_in_an_outage_it_keeps_its_items_and_backs_off_to_ten_seconds(world, server, informer):
+def test_in_an_outage_it_keeps_its_items_and_backs_off_to_a_minute(world, server, informer):
     run(world, 1)
-    server.faults = {"watch": 0}
+    server.faults = {"list": 0, "watch": 0}
     run(world, 30)
     assert (informer.cache.items, informer.cache.error.status) == ({"a": "first"}, 0)
-    assert all(5 <= gap <= 10.001 for gap in server.gaps("watch")[-20:])
+    assert all(30 <= gap <= 60.001 for gap in server.gaps("list")[-20:])
     server.faults = {}
     run(world, 1)
-    assert informer.cache.error is None and [verb for verb, _ in server.verbs()].count("list") == 1
+    assert informer.cache.error is None
 
 
 def test_a_server_that_ends_each_watch_at_once_is_not_hammered(world, server, informer):
     server.watches = [["cut"]] * 20
     run(world, 20)
-    assert server.gaps("watch")[-1] >= 5
+    assert server.gaps("watch")[-1] >= 30
 
 
 def test_a_role_that_allows_only_get_is_polled_once_a_minute(world, server, informer):
@@ -148,3 +159,37 @@ def test_a_failure_from_before_the_server_was_reached_is_no_answer(world):
     assert not informers.synced.value
     world.fill(informers.pods, failed_at=3)
     assert informers.synced.value
+
+
+def test_a_request_to_relist_during_a_list_is_not_lost(world, server, informer):
+    server.during_list = lambda: len(server.requests) == 1 and informer.relist()
+    run(world, 2)
+    assert [verb for verb, _ in server.verbs()] == ["list", "watch"] * 2 and server.gaps("list")[0] < 1
+
+
+def test_a_request_to_stop_during_a_list_ends_the_thread(world, server):
+    informer = Informer(server, Selection("/things", "metadata.name", "a"), dict)
+    server.during_list = informer.start(world.manager)
+    (loop,) = world.manager.loops
+    world.manager.start()
+    until(lambda: server.requests and loop.is_stuck())  # its thread has ended
+    assert world.clock.now() == 0  # no watch was sat through
+
+
+def test_a_subscriber_that_raises_is_reported_and_hears_of_the_change_again(world, server, informer):
+    calls = []
+    informer.changed.subscribe(lambda: calls.append(informer.cache.only) or 1 / (len(calls) - 1))
+    run(world, 1)
+    assert "ZeroDivisionError" in world.findings()["internal-error"]
+    run(world, 1)
+    assert (calls, world.findings()) == (["first"] * 2, {})
+
+
+def test_one_recovery_ends_every_back_off_but_not_twice_in_ten_seconds(world):
+    times = []
+    world.informers.recovered.subscribe(lambda: times.append(world.clock.now()))
+    for _ in range(8):
+        world.fill(world.informers.pods, error=ApiError(0, "away"))
+        world.clock.sleep(4)
+        world.fill(world.informers.pods, error=None)
+    assert times == [4, 16, 28]

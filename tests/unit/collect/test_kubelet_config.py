@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.virtual import settings_of
 from topo_updater.collect import kubelet_config
-from topo_updater.findings import FindingError, Kind
+from topo_updater.kubelet.configuration import ConfigUnreadableError
 from topo_updater.topology.snapshot import KubeletConfig
 
 
@@ -16,12 +16,12 @@ class Rig:
         self.reader = kubelet_config.KubeletConfigReader(settings, world.informers)
         world.manager.add("reader", self.reader)
 
-    def read(self, uri, *_):
-        scheme = uri.partition(":")[0]
+    def read(self, source, *_):
+        scheme = "https" if isinstance(source, str) else "file"
         self.reads[scheme].append(round(self.clock.now()))
         if scheme == "https" and self.configz_fault:
-            raise FindingError(Kind.KUBELET_CONFIG_UNREADABLE, "kubelet", self.configz_fault)
-        return KubeletConfig("restricted" if scheme == "https" else "none")
+            raise ConfigUnreadableError(source, *self.configz_fault)
+        return KubeletConfig("restricted" if scheme == "https" else "none", from_files=scheme == "file")
 
 
 @pytest.fixture
@@ -34,16 +34,18 @@ def rig(world, tmp_path, monkeypatch):
 def test_configz_is_read_every_ten_minutes_and_the_file_never_replaces_it(world, rig):
     world.run(1300)
     assert rig.reads == {"https": [0, 600, 1200], "file": []}
-    rig.configz_fault = "refused"
+    rig.configz_fault = ("refused by 10.0.0.1:40312", 0)
     world.run(600)
     assert (rig.reader.config.value.policy, rig.reads["file"]) == ("restricted", [])
-    assert world.findings() == {"kubelet-config-unreadable": "refused"}
+    assert world.findings().keys() == {"kubelet-config-unreadable"}
 
 
-def test_the_file_serves_until_configz_answers(world, rig):
-    rig.configz_fault = "refused"
+@pytest.mark.parametrize("status", [0, 401, 403])
+def test_the_file_serves_until_configz_answers(world, rig, status):
+    rig.configz_fault = ("refused by 10.0.0.1:40312", status)
     world.run(3600)
     assert (rig.reader.config.value.policy, world.findings(), len(world.log)) == ("none", {}, 1)
+    assert rig.reader.config.value.awaits_configz == (status != 403)
     rig.configz_fault = ""
     world.run(60)
     assert rig.reader.config.value.policy == "restricted"

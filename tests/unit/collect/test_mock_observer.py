@@ -22,9 +22,9 @@ NODE = ApiNode.of({"metadata": {"uid": "u"}})
         ("mock-devices-id-0", "", False, "", True),
     ],
 )
-def test_rivals(world, tmp_path, offered, held, served_before, inherited, is_rival):
+def test_rivals(tmp_path, offered, held, served_before, inherited, is_rival):
     snapshot = scene(holder("p", gpus=[group(held)]), gpus=[group(offered)])
     own = tmp_path / "own.sock" if served_before else None
-    observer = MockObserver(tmp_path, world.clock)
+    observer = MockObserver(tmp_path)
     observer.note_listed(GPU, DeviceList({}, frozenset(inherited.split())))
     assert bool(observer.observe(GPU, snapshot, NODE, {}, own).rival) == is_rival

@@ -1,12 +1,14 @@
 """Our config and kubelet's, as people really save them."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import yaml
 
 from topo_updater.config.file import Config, read_config
 from topo_updater.findings import FindingError
+from topo_updater.kubelet.config_files import ConfigFiles
 from topo_updater.kubelet.configuration import read_kubelet_config
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.topology.snapshot import KubeletConfig
@@ -38,7 +40,9 @@ def file(tmp_path):
 
 
 def kubelet_config(path):
-    return read_kubelet_config(path.as_uri(), path, None)
+    return replace(
+        read_kubelet_config(ConfigFiles(path, None, None), path, None), from_files=False, is_default=False
+    )
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -20,7 +20,8 @@ class Scripted:
 
     def __init__(self, world, *outcomes):
         self.clock, self.outcomes, self.times, self.signal = world.clock, list(outcomes), [], Signal()
-        self.loop = world.manager.add("script", self, self.signal)
+        self.reset = Signal()
+        self.loop = world.manager.add("script", self, self.signal, reset_on=self.reset)
 
     def reconcile(self):
         self.times.append(round(self.clock.now(), 6))
@@ -86,7 +87,7 @@ def test_retry_after_lengthens_the_delay_and_reset_shortens_it(world):
     script = Scripted(world, RetryError(backoff, retry_after=30), *[RetryError(backoff)] * 5)
     script.outcomes += [RetryError(backoff, reset=True), None]
     world.run(1000)
-    assert 30 < script.gaps()[0] <= 31 and script.gaps()[-2] >= 16 and script.gaps()[-1] <= 1
+    assert 30 < script.gaps()[0] <= 46 and script.gaps()[-2] >= 16 and script.gaps()[-1] <= 1
 
 
 def test_a_bug_is_logged_once_reported_and_retried(world):
@@ -166,3 +167,20 @@ def test_the_linter_keeps_clocks_threads_and_jitter_inside_the_runtime(code):
         return subprocess.run(arguments, input=code.encode(), cwd=REPO, capture_output=True).returncode
 
     assert (status("agent"), status("runtime")) == (1, 0)
+
+
+def test_retry_after_is_obeyed_with_jitter_whatever_fires(world):
+    script = Scripted(world, RetryError(Backoff(0.1, 0.1), retry_after=120))
+    for _ in range(5000):
+        script.signal.fire()
+        script.reset.fire()
+        world.run(1)
+    assert 120 < min(script.gaps()) < 135 < 165 < max(script.gaps()) <= 180.1
+
+
+def test_a_reset_ends_a_long_back_off_and_starts_it_anew(world):
+    script = Scripted(world, RetryError(Backoff(1, 1000, ignores_wakeups=True)))
+    world.run(5000)
+    script.reset.fire()
+    world.run(1)
+    assert script.times[-2] == 5000

@@ -57,15 +57,11 @@ class NodeStatusWriter:
         try:
             self._writer.set_resources(node, due, {RECORD_ANNOTATION: record})
         except ApiError as error:
-            backoff, cost = timings.NODE_BACKOFF, ""
             if error.status == 403:
                 self.may_write.set(False)
-                backoff, cost = (
-                    timings.NODE_FORBIDDEN_BACKOFF,
-                    "mock resources use the device plugin if they fit",
-                )
+            cost = "mock resources use the device plugin if they fit" if error.status == 403 else ""
             finding = explain_error(error, "patch", "nodes/status", cost)
-            raise RetryError(backoff, finding, error.retry_after) from None
+            raise RetryError(timings.NODE_BACKOFF, finding, error.retry_after) from None
         if due:
             log.info("wrote the Node's status", resources=due)
         self.may_write.set(True)

@@ -12,7 +12,7 @@ from topo_updater.cluster.problems import explain_error
 from topo_updater.config.file import Config
 from topo_updater.mock.desired import DesiredState
 from topo_updater.mock.taint import waiting_finding, waits_for
-from topo_updater.runtime import Manager, RetryError, Stopwatch, Value, timings
+from topo_updater.runtime import Manager, RequeueError, RetryError, Stopwatch, Value, timings
 
 log = structlog.get_logger()
 
@@ -32,11 +32,15 @@ class TaintRemover:
 
     def reconcile(self) -> float | None:
         """Removes the taint if nothing is missing."""
-        taint, node = self.config.value.mock.startup_taint, self.informers.node.cache.only
-        waited = self._stopwatch.age(taint and node and node.has_taint(taint.key))
+        mock, node, desired = self.config.value.mock, self.informers.node.cache.only, self.desired.value
+        taint = mock.startup_taint
         if not (taint and node and node.has_taint(taint.key)):
+            self._stopwatch.age(False)
             return None
-        missing = waits_for(taint, self.desired.value, node.labels, node.allocatable)
+        waited = self._stopwatch.age(True)
+        if desired and desired.basis != (mock, node.labels, node.annotations):
+            raise RequeueError  # the advertiser has not seen this config or this Node yet
+        missing = waits_for(taint, desired, node.labels, node.allocatable)
         if problem := self.why_not_published():
             missing.append(f"the NodeResourceTopology ({problem})")
         if missing and waited < timings.TAINT_WARNING:

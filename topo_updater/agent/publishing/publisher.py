@@ -63,6 +63,7 @@ class Publisher:
         self._own_write, self._resync = Expectations(informers, informers.nrt), Wakeup(manager.resync)
         self._last: _Write | None = None
         self._must_write = False
+        self._desired_at = Value.derived(desired, clock.now)
         self.status = Value(PublishStatus())
 
     def why_not_current(self) -> str | None:
@@ -72,8 +73,9 @@ class Publisher:
             return "the cluster has no such Node"
         if status.failure or status.published is None:
             return status.failure or "the object has not been written yet"
-        is_overdue = self._clock.now() - status.pending_since > timings.PUBLISH_OVERDUE
-        return "a write is overdue" if is_overdue else None
+        is_behind = self._desired.value != status.published  # we may be blocked in an earlier write
+        since = min(status.pending_since, self._desired_at.value if is_behind else math.inf)
+        return "a write is overdue" if self._clock.now() - since > timings.PUBLISH_OVERDUE else None
 
     def reconcile(self) -> float | None:
         """Writes the object if there is a reason to."""
@@ -108,7 +110,7 @@ class Publisher:
         if changed or self._must_write or self._follow_ups.next_in() == 0:
             self._write(nrt, owner_uid, changed, edited)
         elif edited:
-            self._repair_limiter.acquire()
+            self._repair_limiter.acquire(or_requeue_after=self._follow_ups.next_in())
             self._write(nrt, owner_uid, changed, edited)
 
     def _write(self, nrt: Nrt, owner_uid: str | None, changed: bool, edited: bool) -> None:
@@ -131,5 +133,5 @@ class Publisher:
         if changed or edited:
             log.info("published" if changed else "repaired", resource_version=version)
         if self.status.value.failure:
-            self._informers.retry_now()
+            self._informers.note_recovery()
         self._last, self._must_write = _Write(content_of(nrt), owner_uid, version, self._clock.now()), False

@@ -17,6 +17,7 @@ from topo_updater.runtime import (
     RequeueError,
     RetryError,
     Schedule,
+    Stopwatch,
     Value,
     Wakeup,
     soonest,
@@ -63,7 +64,7 @@ class Scanner:
         self._clock = clock = self.manager.clock
         self._limiter, self._rescans = RateLimiter(clock, timings.SCAN_RATE), Schedule(clock, timings.RESCANS)
         self._listed_pods = Expectations(self.informers, self.informers.pods)
-        self._event_at = clock.now()
+        self._event_at, self._without_configz = clock.now(), Stopwatch(clock)
         self.scan: Value[Scan | None] = Value(None)
         self.desired_nrt: Value[Nrt | None] = Value(None)
         """The last object that is fit to publish. It stays while there is a problem."""
@@ -74,7 +75,6 @@ class Scanner:
         if self.node_event.take():
             self._event_at = self._clock.now()
             self._rescans.start()
-        self.collector.wait_for_bound_pods()
         self._limiter.acquire()
         self._rescans.drop_due()
         if self.full_scan.take():
@@ -93,7 +93,12 @@ class Scanner:
         if took > timings.SLOW_SCAN:
             trim_heap()
         recheck = self._listed_pods.check(pod.key for pod in scan.snapshot.pods if not pod.uid)
-        return soonest(self._rescans.next_in(), self.collector.allocatable.expires_in(), recheck)
+        return soonest(
+            self._rescans.next_in(),
+            self.collector.allocatable.expires_in(),
+            recheck,
+            self._configz_wait(scan.snapshot) or None,
+        )
 
     def _scan(self) -> Scan:
         began, config, is_synced = self._clock.now(), self.config.value, self.informers.synced.value
@@ -107,16 +112,33 @@ class Scanner:
         scan = Scan(began, snapshot, rules, usage, nrt, self.collector.awaits_gpus)
         early = Kind.DEVICE_UNPLACED if scan.awaits_gpus else None  # else every start would warn
         self.manager.findings.report("usage", (one for one in usage.findings if one.kind is not early))
-        if kubelet_config is None and not self.settings.no_publish:
-            # An object without its policy would switch the scheduler's filter off.
-            self.problem.set("kubelet's configuration has not been read")
-        elif not (is_synced or self.settings.no_publish):
-            self.problem.set("the API server has not answered")
-        else:
+        problem = None if self.settings.no_publish else self._why_not_publish(snapshot, is_synced)
+        if not problem:
             self.desired_nrt.set(nrt)
-            self.problem.set(None)
+        self.problem.set(problem)
         self.scan.set(scan)
         return scan
+
+    def _why_not_publish(self, snapshot: Snapshot, is_synced: bool) -> str | None:
+        """An object without its policy, or wrongly with `none`, would switch the scheduler's filter off."""
+        if snapshot.config is None:
+            return "kubelet's configuration has not been read"
+        if not is_synced:
+            return "the API server has not answered"
+        if self._configz_wait(snapshot):
+            return "kubelet's /configz has not answered yet"
+        uncertain = (one.message for one in snapshot.findings if one.kind is Kind.KUBELET_CONFIG_UNCERTAIN)
+        return next(uncertain, None) if snapshot.config.is_default else None
+
+    def _configz_wait(self, snapshot: Snapshot) -> float:
+        """/configz fails while kubelet starts or the API server is away, so the first object waits for it."""
+        if self.desired_nrt.value or not (snapshot.config and snapshot.config.awaits_configz):
+            return 0
+        node, instance = self.informers.node.cache, self.collector.kubelet_instance.value
+        has_api = self.informers.synced.value and (node.forbidden or not node.error)
+        return max(
+            0, timings.CONFIGZ_WAIT - self._without_configz.ages([instance] * has_api).get(instance, 0)
+        )
 
     def _failure(self, error: FindingError) -> RetryError:
         finding, backoff = error.finding, timings.SCAN_BACKOFF

@@ -1,0 +1,33 @@
+"""`topo-updater check-config`."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from topo_updater.cli.flags import Command
+from topo_updater.config.file import config_of
+from topo_updater.config.settings import Settings
+from topo_updater.parsing.documents import read_documents, read_stream
+from topo_updater.parsing.errors import prefixed
+from topo_updater.parsing.text import printable
+
+COMMAND = Command(
+    "check-config",
+    "Check a config file as the daemon would read it. It needs no node and no cluster.",
+    [
+        "topo-updater check-config config.yaml",
+        "kubectl -n topo-updater get configmap topo-updater -o jsonpath='{.data.config\\.yaml}' |",
+        "  topo-updater check-config -",
+    ],
+    (),
+    operand="FILE",
+)
+
+
+def main(_settings: Settings, options: Namespace) -> int:
+    """The status is 0 if the file is fine. A wrong one raises BadInputError, which gives status 2."""
+    file, name = options.operand, "standard input" if options.operand == "-" else options.operand
+    with prefixed(name, "give a config file, or - for standard input"):
+        config_of(read_stream(sys.stdin.buffer) if file == "-" else read_documents(Path(file)))
+    print(f"{printable(name)}: ok")
+    return 0
