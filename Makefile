@@ -17,8 +17,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-generate: $(READY) ## Regenerate the protobuf stubs and the plain manifests
+generate: $(READY) ## Regenerate the protobuf stubs, the chart's schema and the plain manifests
 	$(BIN)/python -m hack.generate_stubs
+	$(BIN)/python -m hack.generate_schema
 	$(BIN)/python -m hack.generate_manifests
 
 bench: $(READY) ## Speed and cost, beside any peer (root)

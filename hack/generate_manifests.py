@@ -18,13 +18,17 @@ metadata:
 """
 _VARIANTS = {
     "default": [],
-    "mock": ["--set=mock.enabled=true", '--set-json=config={"mock": {"hami": {}}}'],
+    "mock": [
+        "--set=mock.enabled=true",
+        "--set=admissionPolicy.taintFromConfigMap=true",
+        '--set-json=config={"mock": {"hami": {}}}',
+    ],
     "nvml": ["--set=nvml.enabled=true"],
 }
 
 
-def render(*arguments: str) -> str:
-    command = [helm(), "template", "topo-updater", CHART, "--namespace=topo-updater", "--kube-version=1.34.0"]
+def render(*arguments: str, chart: Path = CHART) -> str:
+    command = [helm(), "template", "topo-updater", chart, "--namespace=topo-updater", "--kube-version=1.34.0"]
     text = subprocess.run([*command, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
     return re.sub(r"\n+---\n", "\n---\n", re.sub(r"(?m)^# Source: .*\n", "", text)).rstrip() + "\n"
 

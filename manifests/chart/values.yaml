@@ -1,8 +1,11 @@
 image:
   repository: topo-updater  # build the Dockerfile, push it, and name it here
   tag: ""  # the chart's appVersion
+  digest: ""  # sha256:..., which takes the place of the tag
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+nameOverride: ""  # the name of all objects, in place of the release's
+commonLabels: {}
 
 # The config file; see docs/configuration.md. A change needs no restart.
 config: {}
@@ -19,7 +22,11 @@ kubelet:
   # Before 1.33, /configz needs the broad nodes/proxy permission. Without it, config.yaml in the directory
   # above is read. If kubelet's config is elsewhere, name it here, or grant the permission.
   configFile: ""
+  configDir: ""  # kubelet's drop-ins, unless they are beside configFile, in a folder of its name + .d
   grantNodesProxy: false
+  # root: kubelet's root, with the pods' volumes and kubelet's keys covered up.
+  # sockets: only its two socket directories. See docs/install.md for what that costs.
+  mount: root
 
 mock:
   enabled: false  # adds the RBAC permissions and mounts that config.mock needs
@@ -31,7 +38,9 @@ nvml:
   runtimeClassName: nvidia
 
 admissionPolicy:
-  enabled: true  # confines each pod's token to its own node
+  enabled: true  # confines each pod's token to its own node, and to our fields of it
+  # Read the startup taint's key from the live ConfigMap, and not from `config`. See docs/install.md first.
+  taintFromConfigMap: false
 
 monitoring:  # the first two need the Prometheus operator
   podMonitor: false
@@ -50,4 +59,21 @@ tolerations: [{operator: Exists}]
 nodeSelector: {kubernetes.io/os: linux}
 affinity: {}
 podAnnotations: {}
+podLabels: {}
+podSecurityContext: {}
+securityContext: {}  # merged over the container's defaults
+hostNetwork: false  # the port is then the node's, so an update cannot start the new pod first
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 maxUnavailable: 10%
+
+serviceAccount:
+  create: true
+  name: ""  # the name of the other objects
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  ingressFrom: []  # who may reach the probes and metrics; empty for anyone
+  egressPorts: [443, 6443, 10250]  # the API server and kubelet

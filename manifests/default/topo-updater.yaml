@@ -13,8 +13,8 @@ metadata:
   namespace: topo-updater
   name: topo-updater
   labels:
-    app.kubernetes.io/name: topo-updater
     app.kubernetes.io/instance: topo-updater
+    app.kubernetes.io/name: topo-updater
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -22,8 +22,8 @@ metadata:
   namespace: topo-updater
   name: topo-updater
   labels:
-    app.kubernetes.io/name: topo-updater
     app.kubernetes.io/instance: topo-updater
+    app.kubernetes.io/name: topo-updater
 data:
   config.yaml: |
     {}
@@ -33,8 +33,8 @@ kind: ClusterRole
 metadata:
   name: topo-updater
   labels:
-    app.kubernetes.io/name: topo-updater
     app.kubernetes.io/instance: topo-updater
+    app.kubernetes.io/name: topo-updater
 rules:
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
@@ -46,8 +46,8 @@ kind: ClusterRoleBinding
 metadata:
   name: topo-updater
   labels:
-    app.kubernetes.io/name: topo-updater
     app.kubernetes.io/instance: topo-updater
+    app.kubernetes.io/name: topo-updater
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: topo-updater}
 subjects:
   - {kind: ServiceAccount, name: topo-updater, namespace: topo-updater}
@@ -58,8 +58,8 @@ metadata:
   namespace: topo-updater
   name: topo-updater
   labels:
-    app.kubernetes.io/name: topo-updater
     app.kubernetes.io/instance: topo-updater
+    app.kubernetes.io/name: topo-updater
 spec:
   selector:
     matchLabels:
@@ -71,8 +71,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: topo-updater
         app.kubernetes.io/instance: topo-updater
+        app.kubernetes.io/name: topo-updater
     spec:
       serviceAccountName: topo-updater
       priorityClassName: "system-node-critical"
@@ -82,6 +82,18 @@ spec:
         - operator: Exists
       nodeSelector:
         kubernetes.io/os: linux
+      initContainers:
+        # A directory can be covered up only if it exists, and kubelet makes one only for a volume that is used.
+        # This container does nothing, and its user cannot read the keys.
+        - name: mount-points
+          image: topo-updater:0.1.0
+          imagePullPolicy: IfNotPresent
+          args: [--version]
+          resources: {"limits":{"memory":"192Mi"},"requests":{"cpu":"10m","memory":"80Mi"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"runAsGroup":65534,"runAsUser":65534,"seccompProfile":{"type":"RuntimeDefault"}}
+          volumeMounts:
+            - {name: host-checkpoints, mountPath: /mount-points/checkpoints, readOnly: true}
+            - {name: host-pki, mountPath: /mount-points/pki, readOnly: true}
       containers:
         - name: topo-updater
           image: topo-updater:0.1.0
@@ -90,6 +102,7 @@ spec:
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: TOPO_FLAG_CONFIG, value: "/etc/topo-updater/config.yaml"}
             - {name: TOPO_FLAG_PORT, value: "8080"}
           ports:
@@ -110,30 +123,42 @@ spec:
               cpu: 10m
               memory: 80Mi
           securityContext:
-            runAsUser: 0  # kubelet's socket and state files belong to root
-            readOnlyRootFilesystem: true
-            seccompProfile: {type: RuntimeDefault}
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsUser: 0
+            seccompProfile:
+              type: RuntimeDefault
           volumeMounts:
             - {name: config, mountPath: /etc/topo-updater, readOnly: true}
             - {name: sys, mountPath: /host-sys, readOnly: true}
             # The directory, since kubelet replaces its sockets and state files. With propagation, so that
             # this pod never keeps another pod's volume mounted.
             - {name: kubelet, mountPath: /host-var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            # An empty directory covers the other pods' volumes, the CSI drivers' mounts and kubelet's keys.
+            - {name: empty, mountPath: /host-var/lib/kubelet/pods, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/plugins, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/plugins_registry, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/checkpoints, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/pki, readOnly: true}
       volumes:
         - {name: config, configMap: {name: topo-updater}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: kubelet, hostPath: {path: "/var/lib/kubelet", type: Directory}}
+        - {name: empty, emptyDir: {}}
+        - {name: host-checkpoints, hostPath: {path: "/var/lib/kubelet/checkpoints", type: DirectoryOrCreate}}
+        - {name: host-pki, hostPath: {path: "/var/lib/kubelet/pki", type: DirectoryOrCreate}}
 ---
-# RBAC cannot say "its own node". A pod's token names its node, and this policy holds it to that.
+# RBAC can limit a token neither to its own node nor to some fields. This policy does both.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: topo-updater
   labels:
-    app.kubernetes.io/name: topo-updater
     app.kubernetes.io/instance: topo-updater
+    app.kubernetes.io/name: topo-updater
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -148,27 +173,74 @@ spec:
     - {name: isNode, expression: 'request.resource.resource == "nodes"'}
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
+    # Each of these lists the keys that were added, changed or removed.
+    - name: allocatable
+      expression: >-
+        [[variables.new.status.?allocatable.orValue({}), variables.old.status.?allocatable.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
+        both[1].filter(key, !(key in both[0])))[0]
+    - name: annotations
+      expression: >-
+        [[variables.new.metadata.?annotations.orValue({}), variables.old.metadata.?annotations.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
+        both[1].filter(key, !(key in both[0])))[0]
+    - name: capacity
+      expression: >-
+        [[variables.new.status.?capacity.orValue({}), variables.old.status.?capacity.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
+        both[1].filter(key, !(key in both[0])))[0]
+    - name: metadata
+      expression: >-
+        [[variables.new.?metadata.orValue({}), variables.old.?metadata.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
+        both[1].filter(key, !(key in both[0])))[0]
+    - name: spec
+      expression: >-
+        [[variables.new.?spec.orValue({}), variables.old.?spec.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
+        both[1].filter(key, !(key in both[0])))[0]
+    - name: status
+      expression: >-
+        [[variables.new.?status.orValue({}), variables.old.?status.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
+        both[1].filter(key, !(key in both[0])))[0]
   validations:
     - message: topo-updater may change only the objects of the node that its pod runs on
       reason: Forbidden
       expression: >-
         (request.resource.resource == "events" ? variables.new.involvedObject.name : variables.new.metadata.name) in
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
-    - message: of a Node's spec and labels, topo-updater may only remove taints
+    - message: topo-updater may create Events only about its Node
+      reason: Forbidden
+      expression: request.resource.resource != "events" || variables.new.involvedObject.kind == "Node"
+    - message: of a Node's metadata, topo-updater may change only the annotations under topo-updater.io/
       reason: Forbidden
       expression: >-
         !variables.isNode || (
-        variables.new.metadata.?labels.orValue({}) == variables.old.metadata.?labels.orValue({}) &&
-        variables.new.spec.?unschedulable.orValue(false) == variables.old.spec.?unschedulable.orValue(false) &&
-        variables.new.spec.?taints.orValue([]).all(taint, taint in variables.old.spec.?taints.orValue([])))
+        variables.metadata.all(key, key in ["annotations", "managedFields", "resourceVersion"]) &&
+        variables.annotations.all(key, key.startsWith("topo-updater.io/")))
+    - message: of a Node's status, topo-updater may change only extended resources
+      reason: Forbidden
+      expression: >-
+        !variables.isNode || (
+        variables.status.all(key, key in ["capacity", "allocatable"]) &&
+        (variables.capacity + variables.allocatable).all(name, name.contains("/") && !name.contains("kubernetes.io/")))
+    - message: of a Node's spec, topo-updater may only remove its startup taint
+      reason: Forbidden
+      expression: >-
+        !variables.isNode || (
+        variables.spec.all(key, key == "taints") &&
+        variables.new.spec.?taints.orValue([]).all(taint, taint in variables.old.spec.?taints.orValue([])) &&
+        variables.old.spec.?taints.orValue([]).all(taint, taint in variables.new.spec.?taints.orValue([]) ||
+        !taint.key.matches("^(node\\.kubernetes\\.io|node\\.cloudprovider\\.kubernetes\\.io|karpenter\\.sh)/")))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: topo-updater
   labels:
-    app.kubernetes.io/name: topo-updater
     app.kubernetes.io/instance: topo-updater
+    app.kubernetes.io/name: topo-updater
 spec:
   policyName: topo-updater
   validationActions: [Deny]

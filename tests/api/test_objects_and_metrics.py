@@ -66,6 +66,7 @@ def test_alerts_dashboard_and_docs_use_the_metrics_that_exist(rig):
         used = set(re.findall(r"topo_updater_\w+", (MANIFESTS / "chart/monitoring" / name).read_text()))
         assert used and used <= samples
     alerts = (MANIFESTS / "chart/monitoring/alerts.yaml").read_text()
+    assert 'up{container="topo-updater"} == 0' in alerts and "absent(topo_updater_ready)" in alerts
     assert {kind for listed in re.findall(r'kind=~?"(.*?)"', alerts) for kind in listed.split("|")} <= set(
         Kind
     )

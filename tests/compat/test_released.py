@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from dataclasses import asdict
 from importlib import import_module
 from itertools import takewhile
@@ -97,11 +98,15 @@ def test_finding_kinds_and_config_keys():
     assert set(names["configKeys"]) <= set(key_paths(Config))
 
 
-def test_chart_values():
+def test_chart_values(tmp_path):
     assert (
         list(differences(recorded("values.yaml"), yaml.safe_load((CHART / "values.yaml").read_text()))) == []
     )
     assert render(f"--values={RELEASE}/values.yaml") == render()
+    # As under `helm upgrade --reuse-values`, where the release's values are the only defaults.
+    shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(RELEASE / "values.yaml", tmp_path / "chart")
+    assert render("--set=mock.enabled=true", chart=tmp_path / "chart") == render("--set=mock.enabled=true")
 
     def keys(schema):
         return {name: keys(inner) for name, inner in schema.get("properties", {}).items()}

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import struct
 import tarfile
 import threading
@@ -10,7 +11,7 @@ from itertools import count
 import pytest
 import yaml
 
-from hack.testbed.api import NODE, NODE_PATH, NRTS, ApiError, attributes
+from hack.testbed.api import NODE, NRTS, attributes
 from hack.testbed.archives import ARCHITECTURE
 from hack.testbed.cluster import Cluster
 from hack.testbed.control_plane import MANIFESTS, NAMESPACE
@@ -21,6 +22,7 @@ from hack.testbed.waiting import until, until_equal
 from hack.toolchain import helm
 from tests.support.cluster import config_map, grant, rule
 from tests.support.snapshots import DATA
+from tests.support.token import CONFIG, assert_confined
 from topo_updater import __version__
 
 IMAGE = f"topo-updater:{__version__}"
@@ -54,6 +56,10 @@ def exec_in_pod(bed, *command):
     )
 
 
+def run_helm(bed, *arguments):
+    bed.launcher.run(helm(), f"--kubeconfig={bed.admin_kubeconfig}", f"--namespace={NAMESPACE}", *arguments)
+
+
 @pytest.fixture
 def bed(cluster):
     yield cluster
@@ -76,7 +82,9 @@ def test_the_plain_manifests(bed):
         until_equal(lambda: (bed.api.amounts(GPU), bed.api.amounts("cpu")), ([0, 1], [14, 12]), 20)
         doctor = exec_in_pod(bed, "topo-updater", "doctor")
         assert doctor.returncode == 0 and "ok       published-object" in doctor.stdout, doctor.stdout
-    (log,) = (bed.folder / "var/log/pods").glob(f"{NAMESPACE}_{daemon_pod['metadata']['name']}_*/*/0.log")
+    (log,) = (bed.folder / "var/log/pods").glob(
+        f"{NAMESPACE}_{daemon_pod['metadata']['name']}_*/topo-updater/0.log"
+    )
     warnings = [line for line in log.read_text().splitlines() if '"warning"' in line]
     assert [line for line in warnings if "429" not in line] == []  # a new CRD answers 429 for a moment
 
@@ -94,15 +102,9 @@ def test_the_plain_manifests(bed):
 
 
 def test_the_chart_installs_upgrades_under_churn_and_uninstalls(bed):
-    def run_helm(*arguments):
-        bed.launcher.run(
-            helm(), f"--kubeconfig={bed.admin_kubeconfig}", f"--namespace={NAMESPACE}", *arguments
-        )
-
     values = ["--set=mock.enabled=true", f"--set-json=config={json.dumps({'mock': {'resources': [FUSE]}})}"]
-    run_helm("install", "topo-updater", MANIFESTS / "chart", "--create-namespace", *values)
+    run_helm(bed, "install", "topo-updater", MANIFESTS / "chart", "--create-namespace", *values)
     before = rolled_out(bed)
-    a_token_speaks_for_its_own_node_only(bed, before)
     until_equal(lambda: bed.api.allocatable("example/fuse"), "100")
     bed.run_pod(pod("resident", {"example/fuse": 1}))
     stop, verdicts = threading.Event(), []
@@ -115,50 +117,65 @@ def test_the_chart_installs_upgrades_under_churn_and_uninstalls(bed):
                 return
 
     (thread := threading.Thread(target=churn)).start()
-    run_helm("upgrade", "topo-updater", MANIFESTS / "chart", *values, "--set=flags.sleep-interval=30s")
+    run_helm(bed, "upgrade", "topo-updater", MANIFESTS / "chart", *values, "--set=flags.sleep-interval=30s")
     after = rolled_out(bed)
     stop.set()
     thread.join()
     assert after["metadata"]["name"] != before["metadata"]["name"] and "admitted" in verdicts
     bed.run_pod(pod("afterwards", {"example/fuse": 1}))
     assert bed.phase("resident") == "Running"
-    run_helm("uninstall", "topo-updater")
+    run_helm(bed, "uninstall", "topo-updater")
     until(lambda: not bed.api.get(OUR_PODS)["items"])
     assert bed.api.nrt()
 
 
-def a_token_speaks_for_its_own_node_only(bed, daemon_pod):
-    bound_to = {"apiVersion": "v1", "kind": "Pod", "name": daemon_pod["metadata"]["name"]}
-    token, taint = bed.token(bound_to=bound_to), {"key": "a/wait", "effect": "PreferNoSchedule"}
-    bed.api.call("POST", "/api/v1/nodes", {"metadata": {"name": "other"}, "spec": {"taints": [taint]}})
-    bed.api.call("PATCH", NODE_PATH, {"spec": {"taints": [taint]}})
-    status, untaint = {"status": {"capacity": {"a/b": "1"}}}, {"spec": {"taints": None}}
-    theirs = {
-        "apiVersion": "topology.node.k8s.io/v1alpha2",
-        "kind": "NodeResourceTopology",
-        "metadata": {"name": "other"},
-        "zones": [],
-    }
+@pytest.mark.parametrize("mount", ["root", "sockets"])
+def test_the_pod_and_its_token_reach_nothing_that_is_not_theirs(bed, mount):
+    def start_pod_with_a_secret(name):
+        manifest = pod(name, limits(1))
+        manifest["spec"]["volumes"] = [{"name": "s", "secret": {"secretName": "s"}}]
+        manifest["spec"]["containers"][0]["volumeMounts"] = [{"name": "s", "mountPath": "/s"}]
+        bed.run_pod(manifest)
 
-    def event(name):
-        return (
-            "POST",
-            "/api/v1/namespaces/default/events",
-            {"metadata": {"generateName": "e"}, "involvedObject": {"kind": "Node", "name": name}},
-        )
+    bed.apply(
+        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"k": "PRIVATE KEY"}}
+    )
+    bed.put("var/lib/kubelet/plugins/csi/globalmount/data", "PRIVATE KEY")
+    start_pod_with_a_secret("earlier")
+    run_helm(
+        bed,
+        "install",
+        "topo-updater",
+        MANIFESTS / "chart",
+        "--create-namespace",
+        "--set=mock.enabled=true",
+        f"--set=kubelet.mount={mount}",
+        f"--set-json=config={CONFIG}",
+    )
+    rolled_out(bed)
+    start_pod_with_a_secret("later")
+    until_equal(lambda: bed.api.amounts("cpu"), [12, 16])
+    search = 'find "$0" -type f -exec grep -l "PRIVATE KEY" {} +'
+    on_the_host = bed.launcher.run("sh", "-c", search, "/var/lib/kubelet").stdout
+    assert [on_the_host.count(part) for part in ("/pods/", "/plugins/", "/pki/")] == [2, 1, 1]
+    assert exec_in_pod(bed, "sh", "-c", search, "/host-var").stdout == ""
+    attempts = "cd /host-var/lib/kubelet; umount pods || touch pods/x || touch x || echo refused"
+    assert exec_in_pod(bed, "sh", "-c", attempts).stdout == "refused\n"
+    doctor = exec_in_pod(bed, "topo-updater", "doctor")
+    assert doctor.returncode == 0, doctor.stdout
+    bed.remove_pods()  # which hangs if we keep their volumes mounted
+    until_equal(lambda: bed.api.amounts("cpu"), [14, 16], 20)
+    assert_confined(
+        bed, exec_in_pod(bed, "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token").stdout
+    )
+    run_helm(bed, "uninstall", "topo-updater")
 
-    for request in (
-        ("POST", NRTS, theirs),
-        ("PATCH", "/api/v1/nodes/other/status", status),
-        ("PATCH", "/api/v1/nodes/other", untaint),
-        ("PATCH", NODE_PATH, {"metadata": {"labels": {"a": "b"}}}),
-        event("other"),
-    ):
-        with pytest.raises(ApiError, match=r"(?s)403.*ValidatingAdmissionPolicy"):
-            bed.api.call(*request, token=token)
-    for request in (("PATCH", f"{NODE_PATH}/status", status), ("PATCH", NODE_PATH, untaint), event(NODE)):
-        bed.api.call(*request, token=token)
-    bed.api.delete("/api/v1/nodes/other")
+
+def test_it_starts_where_kubelet_keeps_its_keys_elsewhere(bed):
+    (bed.kubelet_dir / "pki").rename(bed.folder / "pki")
+    bed.kubectl("apply", "-k", MANIFESTS)
+    rolled_out(bed)
+    shutil.copytree(bed.folder / "pki", bed.kubelet_dir / "pki", dirs_exist_ok=True)
 
 
 NFD_ROLES = {

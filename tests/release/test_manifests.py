@@ -1,17 +1,21 @@
 """Generated files are current, and the chart gives what its values say."""
 
+import json
 import subprocess
 
 import pytest
 import yaml
 
-from hack import generate_manifests, generate_stubs
+from hack import generate_manifests, generate_schema, generate_stubs
 from hack.generate_manifests import CHART, render
 from hack.toolchain import REPO
+from tests.support.snapshots import DATA
 from topo_updater import __version__
+from topo_updater.config.file import config_of
+from topo_updater.parsing.documents import parse_documents
 
 
-@pytest.mark.parametrize("generator", [generate_stubs, generate_manifests])
+@pytest.mark.parametrize("generator", [generate_stubs, generate_schema, generate_manifests])
 def test_generated_files_have_not_drifted(tmp_path, generator):
     generator.generate(tmp_path)
     files = [path.relative_to(tmp_path) for path in tmp_path.rglob("*") if path.is_file()]
@@ -30,7 +34,13 @@ def pod_spec(found):
 
 
 def host_paths(found):
-    return [volume["hostPath"]["path"] for volume in pod_spec(found)["volumes"] if "hostPath" in volume]
+    """Those that the daemon's container mounts."""
+    mounted = {mount["name"] for mount in pod_spec(found)["containers"][0]["volumeMounts"]}
+    return [
+        one["hostPath"]["path"]
+        for one in pod_spec(found)["volumes"]
+        if "hostPath" in one and one["name"] in mounted
+    ]
 
 
 def test_the_default_is_locked_down_and_runs_everywhere():
@@ -84,9 +94,111 @@ def test_the_optional_parts():
 
 @pytest.mark.parametrize(
     ("value", "message"),
-    [("mock.enable=true", "enable"), ('config.mock={"hami": {}}', "set mock.enabled=true")],
+    [
+        ("mock.enable=true", "enable"),
+        ("config.exludeList={}", "exludeList"),
+        ('config.overlay=[{"capacty": {}}]', "capacty"),
+        ('config.inference.publish="maybe"', "publish"),
+        ('config.mock={"hami": {}}', "set mock.enabled=true"),
+    ],
 )
 def test_wrong_values_are_refused(capfd, value, message):
     with pytest.raises(subprocess.CalledProcessError):
         objects(value)
     assert message in capfd.readouterr().err
+
+
+def respelt(value, key, scalar):
+    if isinstance(value, dict):
+        return {
+            name if "/" in str(name) else key(str(name)): respelt(one, key, scalar)
+            for name, one in value.items()
+        }
+    return [respelt(one, key, scalar) for one in value] if isinstance(value, list) else scalar(value)
+
+
+FULL = yaml.safe_load((DATA / "config.yaml").read_text())
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        FULL,
+        respelt(FULL, str.upper, str),
+        {
+            "excludeList": {"no": None, "*": [1]},
+            "podExclude": None,
+            "inference": {"resources": {"a/b": None}},
+        },
+        {
+            "mock": {
+                "startupTaint": "a/b",
+                "hami": {"healthyOnly": "yes", "transport": None},
+                "resources": None,
+            }
+        },
+    ],
+    ids=range(4),
+)
+def test_the_schema_takes_what_the_daemon_takes(config):
+    found = objects("mock.enabled=true", f"config={json.dumps(config)}")
+    config_of(parse_documents(found["ConfigMap"]["data"]["config.yaml"].encode()))
+
+
+def test_the_minimal_mode_mounts_only_the_sockets_and_a_config_file_never_uncovers_the_root():
+    found = objects('kubelet.mount="sockets"', 'kubelet.configFile="/var/lib/kubelet/config.yaml"')
+    below = ["pod-resources", "config.yaml", "device-plugins"]
+    assert host_paths(found) == ["/sys", *(f"/var/lib/kubelet/{name}" for name in below)]
+    assert "initContainers" not in pod_spec(found)
+    assert "/etc/eks" in host_paths(objects('kubelet.configFile="/etc/eks/config.json"'))
+
+
+def test_what_platform_teams_set():
+    values = {
+        "image.digest": (digest := "sha256:" + "a" * 64),
+        "nameOverride": "topo",
+        "commonLabels": {"team": "gpu", "app.kubernetes.io/name": "ignored"},
+        "podLabels": {"cost-centre": 7},
+        "extraEnv": [env := {"name": "NO_PROXY", "value": "10.0.0.0/8"}],
+        "extraVolumes": [volume := {"name": "ca", "secret": {"secretName": "ca"}}],
+        "extraVolumeMounts": [mount := {"name": "ca", "mountPath": "/ca"}],
+        "podSecurityContext": {"supplementalGroups": [5]},
+        "securityContext": {"seLinuxOptions": {"type": "spc_t"}},
+        "serviceAccount": {"create": False, "name": "theirs"},
+        "hostNetwork": True,
+        "networkPolicy.enabled": True,
+        "mock.enabled": True,
+        "monitoring.dashboard": True,
+    }
+    found = objects(*(f"{name}={json.dumps(value)}" for name, value in values.items()))
+    spec, daemon_set = pod_spec(found), found["DaemonSet"]["spec"]
+    (container,) = spec["containers"]
+    assert {one["image"] for one in (container, *spec["initContainers"])} == {f"topo-updater@{digest}"}
+    ours = [one["metadata"] for kind, one in found.items() if kind != "CustomResourceDefinition"]
+    assert all(one["name"] in ("topo", "topo-taint", "topo-dashboard") for one in ours)
+    assert all(one["labels"]["team"] == "gpu" for one in ours) and "NetworkPolicy" in found
+    labels = daemon_set["template"]["metadata"]["labels"]
+    assert labels == {**daemon_set["selector"]["matchLabels"], "team": "gpu", "cost-centre": "7"}
+    assert env in container["env"] and volume in spec["volumes"] and mount in container["volumeMounts"]
+    assert {"seLinuxOptions", "capabilities"} <= container["securityContext"].keys() and spec[
+        "securityContext"
+    ]
+    assert "ServiceAccount" not in found and spec["serviceAccountName"] == "theirs"
+    assert found["ClusterRoleBinding"]["subjects"][0]["name"] == "theirs"
+    assert ':theirs"' in found["ValidatingAdmissionPolicy"]["spec"]["matchConditions"][0]["expression"]
+    assert spec["hostNetwork"] and "maxSurge" not in daemon_set["updateStrategy"]["rollingUpdate"]
+
+
+@pytest.mark.parametrize(
+    ("mock", "keys"),
+    [
+        ({}, []),
+        ({"startupTaint": "a/b"}, ["a/b"]),
+        ({"STARTUPTAINT": {"Key": "a/b", "alsoExpect": []}}, ["a/b"]),
+    ],
+)
+def test_the_chart_writes_the_taints_key_into_the_policy(mock, keys):
+    policy = objects("mock.enabled=true", f"config.mock={json.dumps(mock)}")["ValidatingAdmissionPolicy"][
+        "spec"
+    ]
+    assert json.loads(policy["variables"][0]["expression"]) == keys and "paramKind" not in policy

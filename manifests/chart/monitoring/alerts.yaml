@@ -1,6 +1,20 @@
 groups:
   - name: topo-updater
     rules:
+      - alert: TopoUpdaterDown
+        expr: up{container="topo-updater"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "topo-updater on {{ $labels.node }} does not answer"
+          description: If it crash-loops, `kubectl logs --previous` names the cause. A wrong config is the usual one.
+      - alert: TopoUpdaterAbsent
+        expr: absent(topo_updater_ready)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No topo-updater reports any metrics
+          description: The DaemonSet has no running pod, or Prometheus does not scrape it.
       - alert: TopoUpdaterObjectStale
         expr: topo_updater_ready == 0
         for: 5m
@@ -31,7 +45,7 @@ groups:
           description: Karpenter neither uses nor retires it. An Event on the Node names what is missing.
       - alert: TopoUpdaterNeedsAttention
         expr: >-
-          count by (kind) (topo_updater_findings{kind=~"config-invalid|crd-missing|internal-error|kubelet-reply-too-large|mock-held-back|mock-input-invalid|mock-rival|mock-unregistered|rival-writer"})
+          count by (kind) (topo_updater_findings{kind=~"config-invalid|crd-missing|internal-error|kubelet-config-uncertain|kubelet-reply-too-large|mock-held-back|mock-input-invalid|mock-rival|mock-unregistered|rival-writer"})
         for: 10m
         labels: {severity: warning}
         annotations:

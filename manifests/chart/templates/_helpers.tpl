@@ -1,12 +1,35 @@
+{{- /* After `helm upgrade --reuse-values`, a value that an older chart lacked has no default. */}}
+
+{{- define "topo.name" -}}
+{{ .Values.nameOverride | default .Release.Name }}
+{{- end }}
+
+{{- define "topo.serviceAccount" -}}
+{{ (.Values.serviceAccount).name | default (include "topo.name" .) }}
+{{- end }}
+
+{{- /* A DaemonSet's selector cannot change, so no value goes into it. */}}
 {{- define "topo.selector" -}}
 app.kubernetes.io/name: topo-updater
 app.kubernetes.io/instance: {{ .Release.Name }}
 {{- end }}
 
-{{- define "topo.clusterMetadata" -}}
-name: {{ .Release.Name }}
+{{- /* Takes the root, and then any further labels. */}}
+{{- define "topo.labels" -}}
+{{- $root := first . }}
+{{- $labels := include "topo.selector" $root | fromYaml }}
+{{- range append (rest .) $root.Values.commonLabels }}
+{{- range $name, $value := . }}
+{{- $labels = merge $labels (dict $name (toString $value)) }}
+{{- end }}
+{{- end -}}
 labels:
-  {{- include "topo.selector" . | nindent 2 }}
+  {{- toYaml $labels | nindent 2 }}
+{{- end }}
+
+{{- define "topo.clusterMetadata" -}}
+name: {{ include "topo.name" . }}
+{{ include "topo.labels" (list .) }}
 {{- end }}
 
 {{- define "topo.metadata" -}}
@@ -16,5 +39,12 @@ namespace: {{ .Release.Namespace }}
 
 {{- define "topo.subjects" -}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "topo.serviceAccount" . }}, namespace: {{ .Release.Namespace }}}
+{{- end }}
+
+{{- define "topo.image" -}}
+{{- with .Values.image -}}
+image: {{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
 {{- end }}

@@ -1,5 +1,11 @@
+{{- define "topo.sentByUs" -}}
+matchConditions:
+  - name: sent-by-topo-updater
+    expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "topo.serviceAccount" . }}"
+{{- end }}
+
 {{- if .Values.admissionPolicy.enabled }}
-# RBAC cannot say "its own node". A pod's token names its node, and this policy holds it to that.
+# RBAC can limit a token neither to its own node nor to some fields. This policy does both.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -11,32 +17,110 @@ spec:
       - {apiGroups: [topology.node.k8s.io], apiVersions: ["*"], resources: [noderesourcetopologies], operations: [CREATE, UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
-  matchConditions:
-    - name: sent-by-topo-updater
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}"
+  {{- include "topo.sentByUs" . | nindent 2 }}
   variables:
     - {name: isNode, expression: 'request.resource.resource == "nodes"'}
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
+    # Each of these lists the keys that were added, changed or removed.
+    {{- range $name, $path := dict "metadata" "?metadata" "annotations" "metadata.?annotations" "spec" "?spec" "status" "?status" "capacity" "status.?capacity" "allocatable" "status.?allocatable" }}
+    - name: {{ $name }}
+      expression: >-
+        [[variables.new.{{ $path }}.orValue({}), variables.old.{{ $path }}.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
+        both[1].filter(key, !(key in both[0])))[0]
+    {{- end }}
   validations:
     - message: topo-updater may change only the objects of the node that its pod runs on
       reason: Forbidden
       expression: >-
         (request.resource.resource == "events" ? variables.new.involvedObject.name : variables.new.metadata.name) in
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
-    - message: of a Node's spec and labels, topo-updater may only remove taints
+    - message: topo-updater may create Events only about its Node
+      reason: Forbidden
+      expression: request.resource.resource != "events" || variables.new.involvedObject.kind == "Node"
+    - message: of a Node's metadata, topo-updater may change only the annotations under topo-updater.io/
       reason: Forbidden
       expression: >-
         !variables.isNode || (
-        variables.new.metadata.?labels.orValue({}) == variables.old.metadata.?labels.orValue({}) &&
-        variables.new.spec.?unschedulable.orValue(false) == variables.old.spec.?unschedulable.orValue(false) &&
-        variables.new.spec.?taints.orValue([]).all(taint, taint in variables.old.spec.?taints.orValue([])))
+        variables.metadata.all(key, key in ["annotations", "managedFields", "resourceVersion"]) &&
+        variables.annotations.all(key, key.startsWith("topo-updater.io/")))
+    - message: of a Node's status, topo-updater may change only extended resources
+      reason: Forbidden
+      expression: >-
+        !variables.isNode || (
+        variables.status.all(key, key in ["capacity", "allocatable"]) &&
+        (variables.capacity + variables.allocatable).all(name, name.contains("/") && !name.contains("kubernetes.io/")))
+    - message: of a Node's spec, topo-updater may only remove its startup taint
+      reason: Forbidden
+      expression: >-
+        !variables.isNode || (
+        variables.spec.all(key, key == "taints") &&
+        variables.new.spec.?taints.orValue([]).all(taint, taint in variables.old.spec.?taints.orValue([])) &&
+        variables.old.spec.?taints.orValue([]).all(taint, taint in variables.new.spec.?taints.orValue([]) ||
+        !taint.key.matches("^(node\\.kubernetes\\.io|node\\.cloudprovider\\.kubernetes\\.io|karpenter\\.sh)/")))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   {{- include "topo.clusterMetadata" . | nindent 2 }}
 spec:
-  policyName: {{ .Release.Name }}
+  policyName: {{ include "topo.name" . }}
   validationActions: [Deny]
+{{- if .Values.mock.enabled }}
+---
+{{- $fromConfigMap := .Values.admissionPolicy.taintFromConfigMap }}
+{{- /* The config's keys match in any case. */}}
+{{- $keys := list }}
+{{- range $section, $mock := .Values.config }}{{ if eq (lower $section) "mock" }}
+{{- range $name, $taint := $mock }}{{ if and $taint (eq (lower $name) "startuptaint") }}
+{{- range $field, $key := ternary $taint (dict "key" $taint) (kindIs "map" $taint) }}
+{{- if eq (lower $field) "key" }}{{ $keys = append $keys (toString $key) }}{{ end }}
+{{- end }}{{ end }}{{ end }}{{ end }}{{ end }}
+# A policy whose parameter is missing would refuse everybody's changes of Nodes, not only ours. So the rule for
+# the taint's key stands apart, and lets a request pass in that case.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ include "topo.name" . }}-taint
+  {{- include "topo.labels" (list .) | nindent 2 }}
+spec:
+  failurePolicy: Ignore
+  {{- if $fromConfigMap }}
+  paramKind: {apiVersion: v1, kind: ConfigMap}
+  {{- end }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  {{- include "topo.sentByUs" . | nindent 2 }}
+  variables:
+    {{- if $fromConfigMap }}
+    # CEL cannot parse YAML. This finds the value of each `startupTaint:` and `key:` outside comments.
+    - name: configured
+      expression: >-
+        params.?data[?"config.yaml"].orValue("")
+        .findAll(r"""#.*|\b(?i:startupTaint|key)["']?\s*:\s*(#.*\s*)*(&\S+\s+)?["']?[\w./-]+""")
+        .filter(found, !found.startsWith("#")).map(found, found.find(r"[\w./-]+$"))
+    {{- else }}
+    - {name: configured, expression: {{ toJson $keys | quote }}}
+    {{- end }}
+  validations:
+    - message: topo-updater may remove only the startup taint that its config names
+      reason: Forbidden
+      expression: >-
+        oldObject.spec.?taints.orValue([]).all(taint,
+        taint in object.spec.?taints.orValue([]) || taint.key in variables.configured)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ include "topo.name" . }}-taint
+  {{- include "topo.labels" (list .) | nindent 2 }}
+spec:
+  policyName: {{ include "topo.name" . }}-taint
+  {{- if $fromConfigMap }}
+  paramRef: {namespace: {{ .Release.Namespace }}, name: {{ include "topo.name" . }}, parameterNotFoundAction: Allow}
+  {{- end }}
+  validationActions: [Deny]
+{{- end }}
 {{- end }}

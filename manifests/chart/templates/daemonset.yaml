@@ -1,12 +1,25 @@
 {{- $flags := dict "config" "/etc/topo-updater/config.yaml" "port" .Values.port }}
+{{- $root := ne (toString .Values.kubelet.mount) "sockets" }}
 {{- /* kubelet keeps its device-plugins directory in one place, wherever its root is. */}}
-{{- $plugins := or .Values.mock.enabled (ne (clean .Values.kubelet.directory) "/var/lib/kubelet") }}
+{{- $plugins := or .Values.mock.enabled (not $root) (ne (clean .Values.kubelet.directory) "/var/lib/kubelet") }}
 {{- if $plugins }}
 {{- $_ := set $flags "device-plugins-dir" "/host-device-plugins" }}
 {{- end }}
+{{- if not $root }}
+{{- $_ := set $flags "manager-state-files" false }}
+{{- end }}
+{{- /* A config file's directory is mounted with it, unless that would uncover kubelet's root. */}}
+{{- $fileAlone := hasPrefix (dir .Values.kubelet.configFile | trimSuffix "/" | printf "%s/") (printf "%s/" .Values.kubelet.directory) }}
 {{- with .Values.kubelet.configFile }}
 {{- $_ := set $flags "kubelet-config-uri" (printf "file:///host-kubelet-config/%s" (base .)) }}
 {{- end }}
+{{- if .Values.kubelet.configDir }}
+{{- $_ := set $flags "kubelet-config-dir" "/host-kubelet-config.d" }}
+{{- end }}
+{{- /* kubelet always makes the first three. The last two need a mount point made for them. */}}
+{{- $optional := list "checkpoints" "pki" }}
+{{- $hidden := concat (list "pods" "plugins" "plugins_registry") $optional }}
+{{- $confined := dict "readOnlyRootFilesystem" true "seccompProfile" (dict "type" "RuntimeDefault") "capabilities" (dict "drop" (list "ALL")) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -17,7 +30,7 @@ spec:
       {{- include "topo.selector" . | nindent 6 }}
   updateStrategy:
     rollingUpdate:
-      {{- if and .Values.mock.enabled .Values.mock.surge }}
+      {{- if and .Values.mock.enabled .Values.mock.surge (not .Values.hostNetwork) }}
       # The new pod is up before the old one goes, so that plugin resources are hardly ever without a plugin.
       maxSurge: {{ .Values.maxUnavailable }}
       maxUnavailable: 0
@@ -26,13 +39,12 @@ spec:
       {{- end }}
   template:
     metadata:
-      labels:
-        {{- include "topo.selector" . | nindent 8 }}
+      {{- include "topo.labels" (list . .Values.podLabels) | nindent 6 }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
     spec:
-      serviceAccountName: {{ .Release.Name }}
+      serviceAccountName: {{ include "topo.serviceAccount" . }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
@@ -45,14 +57,34 @@ spec:
       {{- if .Values.nvml.enabled }}
       runtimeClassName: {{ .Values.nvml.runtimeClassName }}
       {{- end }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      {{- with .Values.podSecurityContext }}
+      securityContext: {{ toJson . }}
+      {{- end }}
+      {{- if $root }}
+      initContainers:
+        # A directory can be covered up only if it exists, and kubelet makes one only for a volume that is used.
+        # This container does nothing, and its user cannot read the keys.
+        - name: mount-points
+          {{- include "topo.image" . | nindent 10 }}
+          args: [--version]
+          resources: {{ toJson .Values.resources }}
+          securityContext: {{ merge (dict "runAsUser" 65534 "runAsGroup" 65534 "allowPrivilegeEscalation" false) $confined | toJson }}
+          volumeMounts:
+            {{- range $optional }}
+            - {name: host-{{ . }}, mountPath: /mount-points/{{ . }}, readOnly: true}
+            {{- end }}
+      {{- end }}
       containers:
         - name: topo-updater
-          image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "topo.image" . | nindent 10 }}
           args: [run]
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             {{- range $name, $value := mergeOverwrite $flags .Values.flags }}
             - {name: TOPO_FLAG_{{ $name | upper | replace "-" "_" }}, value: {{ $value | toString | quote }}}
             {{- end }}
@@ -60,6 +92,9 @@ spec:
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
             {{- end }}
           ports:
             - {name: http, containerPort: {{ .Values.port }}}
@@ -74,24 +109,29 @@ spec:
             timeoutSeconds: 5
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
+          {{- /* kubelet's socket and state files belong to root. The NVIDIA runtime demands SYS_ADMIN for MIG. */}}
+          {{- $own := ternary (dict "capabilities" (dict "add" (list "SYS_ADMIN"))) (dict "allowPrivilegeEscalation" false) .Values.nvml.enabled }}
           securityContext:
-            runAsUser: 0  # kubelet's socket and state files belong to root
-            readOnlyRootFilesystem: true
-            seccompProfile: {type: RuntimeDefault}
-            {{- if .Values.nvml.enabled }}
-            capabilities: {drop: [ALL], add: [SYS_ADMIN]}  # the runtime demands it for MIG
-            {{- else }}
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            {{- end }}
+            {{- mergeOverwrite (dict "runAsUser" 0) (deepCopy $confined) $own (.Values.securityContext | default dict) | toYaml | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/topo-updater, readOnly: true}
             - {name: sys, mountPath: /host-sys, readOnly: true}
+            {{- if $root }}
             # The directory, since kubelet replaces its sockets and state files. With propagation, so that
             # this pod never keeps another pod's volume mounted.
             - {name: kubelet, mountPath: /host-var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            # An empty directory covers the other pods' volumes, the CSI drivers' mounts and kubelet's keys.
+            {{- range $hidden }}
+            - {name: empty, mountPath: /host-var/lib/kubelet/{{ . }}, readOnly: true}
+            {{- end }}
+            {{- else }}
+            - {name: pod-resources, mountPath: /host-var/lib/kubelet/pod-resources, readOnly: true}
+            {{- end }}
+            {{- if .Values.kubelet.configDir }}
+            - {name: kubelet-config-dir, mountPath: /host-kubelet-config.d, readOnly: true}
+            {{- end }}
             {{- if .Values.kubelet.configFile }}
-            - {name: kubelet-config, mountPath: /host-kubelet-config, readOnly: true}
+            - {name: kubelet-config, mountPath: /host-kubelet-config{{ if $fileAlone }}/{{ base .Values.kubelet.configFile }}{{ end }}, readOnly: true}
             {{- end }}
             {{- if $plugins }}
             - {name: device-plugins, mountPath: /host-device-plugins, readOnly: {{ not .Values.mock.enabled }}}
@@ -99,16 +139,34 @@ spec:
             {{- if .Values.mock.enabled }}
             - {name: dev, mountPath: /host-dev, readOnly: true}
             {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
-        - {name: config, configMap: {name: {{ .Release.Name }}}}
+        - {name: config, configMap: {name: {{ include "topo.name" . }}}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
-        - {name: kubelet, hostPath: {path: {{ .Values.kubelet.directory | quote }}, type: Directory}}
+        {{- $directory := clean .Values.kubelet.directory }}
+        {{- if $root }}
+        - {name: kubelet, hostPath: {path: {{ $directory | quote }}, type: Directory}}
+        - {name: empty, emptyDir: {}}
+        {{- range $optional }}
+        - {name: host-{{ . }}, hostPath: {path: {{ printf "%s/%s" $directory . | quote }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- else }}
+        - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" $directory | quote }}, type: Directory}}
+        {{- end }}
+        {{- with .Values.kubelet.configDir }}
+        - {name: kubelet-config-dir, hostPath: {path: {{ quote . }}, type: Directory}}
+        {{- end }}
         {{- with .Values.kubelet.configFile }}
-        - {name: kubelet-config, hostPath: {path: {{ dir . | quote }}, type: Directory}}
+        - {name: kubelet-config, hostPath: {path: {{ ternary . (dir .) $fileAlone | quote }}, type: {{ ternary "File" "Directory" $fileAlone }}}}
         {{- end }}
         {{- if $plugins }}
         - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
         {{- end }}
         {{- if .Values.mock.enabled }}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}

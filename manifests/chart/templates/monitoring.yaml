@@ -1,8 +1,7 @@
 {{- define "topo.monitoringMetadata" -}}
-{{ include "topo.metadata" . }}
-  {{- range $name, $value := .Values.monitoring.labels }}
-  {{ $name }}: {{ $value | quote }}
-  {{- end }}
+namespace: {{ .Release.Namespace }}
+name: {{ include "topo.name" . }}
+{{ include "topo.labels" (list . .Values.monitoring.labels) }}
 {{- end }}
 
 {{- if .Values.monitoring.podMonitor }}
@@ -35,9 +34,8 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   namespace: {{ .Release.Namespace }}
-  name: {{ .Release.Name }}-dashboard
-  labels:
-    grafana_dashboard: "1"
+  name: {{ include "topo.name" . }}-dashboard
+  {{- include "topo.labels" (list . (dict "grafana_dashboard" "1")) | nindent 2 }}
 data:
   topo-updater.json: |
     {{- .Files.Get "monitoring/dashboard.json" | nindent 4 }}

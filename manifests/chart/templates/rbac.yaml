@@ -2,10 +2,17 @@
 {{- if and $mock (not .Values.mock.enabled) }}
 {{- fail "config.mock needs more RBAC permissions and mounts: set mock.enabled=true" }}
 {{- end }}
+{{- if ne (toString (.Values.serviceAccount).create) "false" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "topo.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+  name: {{ include "topo.serviceAccount" . }}
+  {{- include "topo.labels" (list .) | nindent 2 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -27,7 +34,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   {{- include "topo.clusterMetadata" . | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "topo.name" . }}}
 {{ include "topo.subjects" . }}
 
 {{- /* Read access to exactly the ConfigMaps that the config names. */}}
@@ -59,6 +66,6 @@ kind: RoleBinding
 metadata:
   namespace: {{ $namespace | quote }}
   {{- include "topo.clusterMetadata" $ | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $.Release.Name }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "topo.name" $ }}}
 {{ include "topo.subjects" $ }}
 {{- end }}
