@@ -98,3 +98,8 @@ def test_links_and_make_targets_exist():
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
             slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
             assert target.exists() and (not anchor or anchor in slugs), (page, path, anchor)
+
+
+def test_no_example_edits_what_helm_manages():
+    """Helm 4 would refuse the release's next upgrade with a conflict."""
+    assert not [block for block in blocks("sh") if re.search(r"kubectl.* (set image|edit) ", block)]
