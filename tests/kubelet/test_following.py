@@ -171,7 +171,7 @@ def test_a_start_during_an_api_outage_publishes_the_policy_of_kubelets_flag(node
     with Exporter(bed.launcher, [TOPO_UPDATER, "run"], env) as daemon:
         until(lambda: "config file" in daemon.log_text())
         bed.start("apiserver")
-        first = until(bed.api.nrt, 120)
+        first = until(bed.api.nrt, 240)
     bed.commands["kubelet"].pop()
     bed.restart_kubelet()
     assert (attributes(first)["topologyManagerPolicy"], first["metadata"]["generation"]) == ("restricted", 1)

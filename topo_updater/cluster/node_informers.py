@@ -34,7 +34,8 @@ class NodeInformers:
         self.recovered = Signal()
         """Fires when the API server is back, so that nobody sits out a long back-off."""
         self._reached_at: float | None = None
-        self._recovered_at = -math.inf
+        self._recovered_at = self._outage_ended_at = -math.inf
+        self.node.changed.subscribe(self._track_outage)
         for informer in self.all:
             self._watch_for_recovery(informer)
         self.changed.subscribe(self._check_synced)
@@ -49,6 +50,10 @@ class NodeInformers:
         if (now := self.client.clock.now()) - self._recovered_at >= timings.RECOVERY_INTERVAL:
             self._recovered_at = now
             self.recovered.fire()
+
+    def since_outage(self) -> float:
+        """The seconds since the API server came back from its last outage. It is negative during one."""
+        return self.client.clock.now() - self._outage_ended_at
 
     def findings(self) -> Iterator[Finding]:
         """What keeps each informer from its objects, and what that costs."""
@@ -67,6 +72,10 @@ class NodeInformers:
     def _watch_for_recovery(self, informer: Informer[Any]) -> None:
         is_failing = Value.derived(informer.changed, lambda: bool(informer.cache.error))
         is_failing.subscribe(lambda: None if is_failing.value else self.note_recovery())
+
+    def _track_outage(self) -> None:
+        is_away = self.node.cache.error and not self.node.cache.forbidden
+        self._outage_ended_at = math.inf if is_away else min(self._outage_ended_at, self.client.clock.now())
 
     def _admitted_pods(self) -> object:
         pods = self.pods.cache.items

@@ -54,7 +54,9 @@ class KubeletConfigReader:
             log.info(
                 "using kubelet's config files, which may miss its flags", cause=failures[0].finding.message
             )
-        self._served_by, awaits_configz = source, bool(failures) and failures[0].http_status != 403
+        after_outage = self._informers.since_outage() < timings.CONFIGZ_WAIT_AFTER_OUTAGE
+        awaits_configz = bool(failures) and (failures[0].http_status != 403 or after_outage)
+        self._served_by = source
         self.config.set(replace(config, awaits_configz=awaits_configz))
         if awaits_configz:
             raise RetryError(timings.CONFIGZ_FALLBACK_BACKOFF)

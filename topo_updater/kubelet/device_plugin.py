@@ -32,14 +32,15 @@ class DevicePlugin:
             if self._clock.now() - self.server.opened_at > timings.STREAM_HEALTHY:
                 self._retry.reset()
             self._retry.fail(timings.REGISTER_BACKOFF)
-        if self.server.is_running and self._sockets != (identity(self.socket), identity(self._kubelet)):
-            self.disconnect()
+        own, kubelet = identity(self.socket), identity(self._kubelet)
+        if self.server.is_running and (own is None or self._sockets != (own, kubelet)):
+            self.disconnect()  # a kubelet that starts wipes the sockets, perhaps just after we made ours
         if self.server.has_stream:
             self._failing.age(False)
             self.finding = None
             return None
-        if identity(self._kubelet) != self._sockets[1]:  # a new kubelet: no need to sit out a back-off
-            self._sockets = None, identity(self._kubelet)
+        if kubelet != self._sockets[1]:  # a new kubelet: no need to sit out a back-off
+            self._sockets = None, kubelet
             self._retry.reset()
         if not self._retry.remaining():
             try:

@@ -57,6 +57,7 @@ CONFIGZ_INTERVAL = 600  # it costs more than a scan, and changes only with a res
 KUBELET_CONFIG_BACKOFF = Backoff(0.1, 5)  # nothing is published until the policy is known
 CONFIGZ_FALLBACK_BACKOFF = Backoff(1, 60)  # the config files serve in the meantime
 CONFIGZ_WAIT = 10  # for /configz, once kubelet and the API server answer, before the files are believed
+CONFIGZ_WAIT_AFTER_OUTAGE = 200  # kubelet caches a refusal by a starting API server for up to two minutes
 
 # Asking the NVIDIA driver
 NVML_TIMEOUT = 8  # a cold start of NVML takes seconds, and a hung driver never answers

@@ -157,14 +157,16 @@ def test_a_pod_that_the_watch_never_brings_makes_it_anew_once(world, kubelet):
     assert [round(at) for at in world.relists] == [5] * 3
 
 
-def test_files_are_believed_only_after_configz_has_had_ten_seconds_with_the_api_server_there(world, kubelet):
+@pytest.mark.parametrize(("outage", "wait"), [(0, 10), (600, 200)])
+def test_files_are_believed_only_after_configz_has_had_its_time(world, kubelet, outage, wait):
     rig = Rig(world, kubelet)
     rig.policy.set(replace(STRICT, from_files=True, awaits_configz=True))
-    world.fill(world.informers.node, error=ApiError(0, "away"))
-    world.run(600)
-    world.fill(world.informers.node, error=None)
+    if outage:
+        world.fill(world.informers.node, error=ApiError(0, "away"))
+        world.run(outage)
+        world.fill(world.informers.node, error=None)
     rig.event.fire()
-    world.run(9.9)
+    world.run(wait - 0.1)
     assert (rig.amounts(), rig.scanner.problem.value) == ([], "kubelet's /configz has not answered yet")
     world.run(0.2)
     assert rig.amounts() == [14, 16]

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.virtual import settings_of
+from topo_updater.cluster.client import ApiError
 from topo_updater.collect import kubelet_config
 from topo_updater.kubelet.configuration import ConfigUnreadableError
 from topo_updater.topology.snapshot import KubeletConfig
@@ -49,3 +50,13 @@ def test_the_file_serves_until_configz_answers(world, rig, status):
     rig.configz_fault = ""
     world.run(60)
     assert rig.reader.config.value.policy == "restricted"
+
+
+def test_after_an_outage_a_refusal_may_be_one_that_kubelet_has_cached(world, rig):
+    rig.configz_fault = ("Forbidden", 403)
+    world.fill(world.informers.node, error=ApiError(0, "away"))
+    world.fill(world.informers.node, error=None)
+    world.run(199)
+    assert rig.reader.config.value.awaits_configz and rig.reads["https"][-1] > 120
+    world.run(61)
+    assert not rig.reader.config.value.awaits_configz

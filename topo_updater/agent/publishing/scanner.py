@@ -136,9 +136,9 @@ class Scanner:
             return 0
         node, instance = self.informers.node.cache, self.collector.kubelet_instance.value
         has_api = self.informers.synced.value and (node.forbidden or not node.error)
-        return max(
-            0, timings.CONFIGZ_WAIT - self._without_configz.ages([instance] * has_api).get(instance, 0)
-        )
+        waited = self._without_configz.ages([instance] * has_api).get(instance, 0)
+        after_outage = timings.CONFIGZ_WAIT_AFTER_OUTAGE - max(0, self.informers.since_outage())
+        return max(0, timings.CONFIGZ_WAIT - waited, after_outage)
 
     def _failure(self, error: FindingError) -> RetryError:
         finding, backoff = error.finding, timings.SCAN_BACKOFF
