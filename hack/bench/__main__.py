@@ -3,6 +3,8 @@
 import argparse
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from hack.bench import finished_pods, limits, mock, node, scale
 from hack.testbed.api import NRTS
@@ -18,7 +20,7 @@ PARTS = ("scale", "finished", "latency", "mock", "cost", "huge")
 
 def measure(bed: Cluster, who: str, command: list[str], parts: list[str]) -> None:
     env = bed.as_in_a_pod(bed.tokens["admin"] if who == "peer" else "")
-    config = f"--config={bed.put('mock.yaml', mock.CONFIG)}"
+    bed.remove_pods()
     with Exporter(bed.launcher, command, env) as exporter:
         if "latency" in parts:
             node.start_up(who, bed, exporter)
@@ -30,21 +32,31 @@ def measure(bed: Cluster, who: str, command: list[str], parts: list[str]) -> Non
     if who == "ours" and "cost" in parts:
         limits.under_limit(bed, env, 60, with_commands=False)
         limits.under_limit(bed, env, 192, with_commands=True)
-    if who != "peer" and "cost" in parts:
-        with mock.hami_gate(bed), Exporter(bed.launcher, [*command, config], env) as exporter:
-            mock.annotate(bed, 8)
-            until(lambda: bed.api.allocatable("nvidia.com/gpucores") == "800")
+
+
+@contextmanager
+def with_mock(bed: Cluster, command: list[str]) -> Iterator[Exporter]:
+    with mock.hami_gate(bed), Exporter(bed.launcher, command, bed.as_in_a_pod()) as exporter:
+        mock.annotate(bed, 8)
+        until(lambda: bed.api.allocatable("nvidia.com/gpucores") == "800")
+        yield exporter
+
+
+def measure_mock(bed: Cluster, commands: dict[str, list[str]], parts: list[str]) -> None:
+    """It goes last, since kubelet forgets our plugins five minutes later, which is no idle time."""
+    config = f"--config={bed.put('mock.yaml', mock.CONFIG)}"
+    builds = {who: [*command, config] for who, command in reversed(commands.items()) if who != "peer"}
+    for who, command in builds.items() if "cost" in parts else ():
+        with with_mock(bed, command) as exporter:
             node.idle(who, bed, exporter, ", mock on")
     bed.remove_pods()
-    if who != "peer" and "mock" in parts:
-        with mock.hami_gate(bed), Exporter(bed.launcher, [*command, config], env):
-            mock.annotate(bed, 8)
-            until(lambda: bed.api.allocatable("nvidia.com/gpucores") == "800")
+    for who, command in builds.items() if "mock" in parts else ():
+        with with_mock(bed, command):
             mock.annotation_changes(who, bed)
             mock.late_plugins(who, bed)
-        mock.replacements(who, bed, [*command, config], env)
-    if who == "ours" and "mock" in parts:
-        mock.hand_overs(who, bed, command, env)
+        mock.replacements(who, bed, command, bed.as_in_a_pod())
+    if "mock" in parts:
+        mock.hand_overs("ours", bed, commands["ours"], bed.as_in_a_pod())
 
 
 def main() -> None:
@@ -73,11 +85,9 @@ def main() -> None:
         bed.install_crd()
         bed.install_rbac("mock")
         with Plugin(bed.kubelet_dir, GPU, node.GPUS):
-            # The peer goes first, before kubelet knows our resources. The mock's part goes last, since
-            # kubelet forgets its plugins one by one five minutes later, which is no idle time.
-            for parts in ({*options.only} - {"mock"}, {*options.only} & {"mock"}):
-                for who, command in reversed(commands.items()):
-                    measure(bed, who, command, list(parts))
+            for who, command in reversed(commands.items()):
+                measure(bed, who, command, options.only)
+            measure_mock(bed, commands, options.only)
         for who, command in commands.items() if "huge" in options.only else ():
             bed.api.delete(NRTS)
             with Exporter(bed.launcher, command, bed.as_in_a_pod(bed.tokens["admin"])) as exporter:

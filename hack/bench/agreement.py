@@ -12,12 +12,13 @@ import time
 from collections import Counter
 
 from hack import toolchain
-from hack.bench.workload import Churn
+from hack.bench.workload import AnyPods, Churn, RandomPods
 from hack.testbed.api import Json, attributes, zone_amounts
 from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.waiting import until
-from topo_updater.admission.admit import UndecidedError, admit
+from topo_updater.admission.admit import admit
+from topo_updater.admission.decision import UndecidedError
 from topo_updater.admission.machine_state import MachineState, Pool
 from topo_updater.formats.nrt import zone_resource_names
 from topo_updater.topology.requests import pod_requests
@@ -42,17 +43,19 @@ def predict(nrt: Json, manifest: Json) -> bool:
     return admit(pod_requests(manifest["spec"]), [machine]).rejection is None
 
 
-def run(bed: Cluster, steps: int, seed: int) -> Counter[str]:
-    """An exporter must be running."""
+def run(bed: Cluster, steps: int, seed: int, *, any_residents: bool = False) -> Counter[str]:
+    """An exporter must be running. With `any_residents`, the pods that stay may have pod-level resources."""
     outcomes: Counter[str] = Counter()
     until(bed.api.nrt, 90, 0.1, "the first object")
-    with Churn(bed, random.Random(seed)) as churn:
+    rng = random.Random(seed)
+    probes = RandomPods(rng)
+    with Churn(bed, rng, AnyPods(rng) if any_residents else probes) as churn:
         for step in range(steps):
             event = churn.step()
             time.sleep(1)
             nrt = bed.api.nrt()
             while True:
-                probe = churn.pods.draw("probe")
+                probe = probes.draw("probe")
                 try:
                     fits = predict(nrt, probe)
                     break
@@ -87,15 +90,18 @@ def main() -> int:
     parser.add_argument(
         "--exporter", help="a peer's command line; it runs as in a pod, with every permission"
     )
+    parser.add_argument("--any-residents", action="store_true", help="also with pod-level resources")
+    parser.add_argument("--pod-level-managers", action="store_true", help="needs kubelet 1.36 or newer")
     options = parser.parse_args()
+    gates = {"PodLevelResourceManagers": True} if options.pod_level_managers else {}
     if reason := why_no_kubelet():
         sys.exit(reason)
-    with Cluster(options.version, topologyManagerScope=options.scope) as bed:
+    with Cluster(options.version, topologyManagerScope=options.scope, featureGates=gates) as bed:
         bed.install_crd()
         bed.install_rbac()
         env = bed.as_in_a_pod(bed.tokens["admin"] if options.exporter else "")
         with Exporter(bed.launcher, shlex.split(options.exporter or f"{TOPO_UPDATER} run"), env):
-            outcomes = run(bed, options.steps, options.seed)
+            outcomes = run(bed, options.steps, options.seed, any_residents=options.any_residents)
     wrong = sum(outcomes[outcome] for outcome in WRONG)
     print(json.dumps({**vars(options), "wrong": wrong, **dict(sorted(outcomes.items()))}))
     return int(bool(wrong))

@@ -8,19 +8,21 @@ from typing import Self
 
 from hack.testbed.api import Json
 from hack.testbed.cluster import Cluster
+from hack.testbed.machine import GIB
 from hack.testbed.plugin import Plugin
-from hack.testbed.pods import GPU, Limits, limits, pod
+from hack.testbed.pods import GPU, Limits, burstable, limits, pod, with_pod_level
 from hack.testbed.waiting import until
+from topo_updater.topology.requests import pod_requests
 
 NIC = "example.com/nic"
 _MOST_RESIDENTS = 7
 
 
 class RandomPods:
-    def __init__(self, rng: random.Random, *, wide: bool = False) -> None:
-        """`wide` adds requests that no single zone can serve."""
+    """Pods that one zone of eight cores could serve."""
+
+    def __init__(self, rng: random.Random) -> None:
         self._rng = rng
-        self._wide = wide
         self._numbers = count()
 
     def draw(self, prefix: str, script: str = "") -> Json:
@@ -33,27 +35,54 @@ class RandomPods:
 
     def _limits(self, guaranteed: bool, larger: bool = False) -> Limits:
         rng = self._rng
-        wide = self._wide and rng.random() < 0.2
-        gpus = rng.choice([0, 5] if wide else [0, 2, 3] if larger else [0, 0, 1, 1, 2])
+        gpus = rng.choice([0, 2, 3] if larger else [0, 0, 1, 1, 2])
         others: dict[str, object] = {NIC: 1} if rng.random() < 0.2 else {}
         if not guaranteed:
             return limits(gpu=gpus, **others)
         if rng.random() < 0.15:
             others["hugepages-1Gi"] = rng.choice(["1Gi", "2Gi"])
-        cpu = rng.choice([4, 17, 20] if wide else [4, 6, 8] if larger else ["500m", 1, 2, 2, 3, 4, 6])
-        memory = rng.choice(["1Gi", "31Gi"] if wide else ["256Mi", "1.5Gi", "4Gi", "8Gi", "14Gi"])
+        cpu = rng.choice([4, 6, 8] if larger else ["500m", 1, 2, 2, 3, 4, 6])
+        memory = rng.choice(["256Mi", "1.5Gi", "4Gi", "8Gi", "14Gi"])
         return limits(cpu, gpus, memory, **others)
+
+
+class AnyPods(RandomPods):
+    """Also small init containers, pods that span zones, pod-level resources, and large Burstable pods."""
+
+    def draw(self, prefix: str, script: str = "") -> Json:
+        rng, kind = self._rng, self._rng.random()
+        if kind < 0.15 and not script:
+            return burstable(f"{prefix}-{next(self._numbers)}", cpu=rng.choice([1, 3, 6, 10, 16]))
+        manifest = super().draw(prefix, script)
+        if kind < 0.8:
+            return manifest
+        spec = manifest["spec"]
+        for container in (*spec["initContainers"], *spec["containers"]):
+            if rng.random() < 0.35:  # it shares the pod's pool
+                given = container["resources"]["limits"]
+                container["resources"]["limits"] = {name: given[name] for name in given if "/" in name}
+        needs = pod_requests(spec).total()
+        cpu = max(1000, -(-needs.get("cpu", 0) // 1000) * 1000 + rng.choice([0, 500, 1000, 2000, 2000, 4000]))
+        memory = max(GIB, needs.get("memory", 0) + rng.choice([0, GIB, GIB, 4 * GIB]))
+        return with_pod_level(manifest, f"{cpu}m", str(memory), requests=rng.random() < 0.8)
+
+    def _limits(self, guaranteed: bool, larger: bool = False) -> Limits:
+        rng = self._rng
+        if rng.random() < 0.8:
+            return super()._limits(guaranteed, larger and rng.random() < 0.5)
+        cpu, memory = rng.choice([4, 10, 17, 20]), rng.choice(["1Gi", "31Gi"])
+        return limits(cpu if guaranteed else None, rng.choice([0, 0, 3, 5]), memory)
 
 
 class Churn:
     """Each event returns once kubelet has acted on it. The plugins register only in an event of their own."""
 
-    def __init__(self, bed: Cluster, rng: random.Random, *, wide: bool = False) -> None:
+    def __init__(self, bed: Cluster, rng: random.Random, pods: RandomPods | None = None) -> None:
         self._bed, self._rng = bed, rng
-        self.pods = RandomPods(rng, wide=wide)
+        self.pods = pods or RandomPods(rng)
         self.residents: list[str] = []
         self.plugins = [
-            Plugin(bed.kubelet_dir, GPU, {f"gpu-{index}": [index // 4] for index in range(8)}),
+            Plugin(bed.kubelet_dir, GPU, {f"gpu-{index}": [index * bed.zones // 8] for index in range(8)}),
             Plugin(bed.kubelet_dir, NIC, {"nic-0": [0], "nic-1": [1], "nic-2": [1]}),
         ]
         self._finished: list[str] = []
@@ -66,7 +95,13 @@ class Churn:
             plugin.stop()
 
     def step(self) -> str:
-        weights: dict[Callable[[], object], int] = {
+        weights = self._weights()
+        (event,) = self._rng.choices(list(weights), list(weights.values()))
+        event()
+        return event.__name__
+
+    def _weights(self) -> dict[Callable[[], object], int]:
+        return {
             self.add_pod: 0 if len(self.residents) >= _MOST_RESIDENTS else 42,
             self.delete_pod: 22 if self.residents else 0,
             self.complete_pod: 10,
@@ -76,12 +111,11 @@ class Churn:
             self.restart_plugin: 3,
             self.restart_kubelet: 2,
         }
-        (event,) = self._rng.choices(list(weights), list(weights.values()))
-        event()
-        return event.__name__
 
     def add_pod(self) -> None:
-        manifest = self.pods.draw("resident")
+        self._add(self.pods.draw("resident"))
+
+    def _add(self, manifest: Json) -> None:
         if self._bed.verdict(manifest) == "admitted":
             self.residents.append(manifest["metadata"]["name"])
         else:
@@ -123,6 +157,9 @@ class Churn:
             plugin.stop()
         self._bed.restart_kubelet()
         self.start_plugins()
-        # kubelet takes a new pod only after it has admitted all the old ones again.
+        self._wait_for_admissions()
+
+    def _wait_for_admissions(self) -> None:
+        """kubelet takes a new pod only after it has decided on all the earlier ones."""
         self._bed.verdict(pod("marker"))
         self._bed.remove_pod("marker")

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,16 @@ from hack.testbed.control_plane import ControlPlane
 from hack.testbed.isolate import API_IP, NODE_IP
 from hack.testbed.machine import Machine
 from hack.testbed.waiting import until
+from topo_updater.kubelet.pod_resources import PodResourcesClient
+from topo_updater.runtime import Clock
+from topo_updater.topology.snapshot import Pod
 
 _HERE = Path(__file__).parent
 _UNSHARE = ("unshare", "-mnpui", "--fork", "--kill-child", "--mount-proc", "--propagation=private")
-_CONTROLLERS = "serviceaccount,root-ca-cert-publisher,daemonset,garbagecollector,namespace,nodelifecycle"
+_CONTROLLERS = (
+    "serviceaccount,root-ca-cert-publisher,daemonset,garbagecollector,namespace,nodelifecycle,"
+    "resourceclaim-controller"
+)
 _CONTAINERD = """version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
 [plugins."io.containerd.monitor.v1.cgroups"]
@@ -47,17 +54,28 @@ class Cluster(ControlPlane):
     """Each zone has 32 GiB. On zone 0, two CPUs and 1 GiB are reserved. `kubelet` overrides its config."""
 
     def __init__(
-        self, version: str = toolchain.DEFAULT_VERSION, zones: int = 2, cores: int = 8, **kubelet: Any
+        self,
+        version: str = toolchain.DEFAULT_VERSION,
+        zones: int = 2,
+        cores: int = 8,
+        zones_per_socket: int = 1,
+        cores_per_l3: int = 0,
+        feature_gates: str = "",
+        **kubelet: Any,
     ):
+        """`feature_gates` are for the control plane, spelt as for its flag."""
         programs = {"containerd": "containerd", "runc": "runc", "iproute2": "ip"}
         folders = [str(toolchain.debian(package, program)) for package, program in programs.items()]
-        super().__init__(version)
+        super().__init__(version, feature_gates)
         self.launcher.environment["PATH"] += ":" + ":".join(folders)
         self.address = (API_IP, 443)
-        self.machine = Machine(self.folder / "machine").add_server(zones, cores)
+        self.machine = Machine(self.folder / "machine").add_server(
+            zones, cores, 32, zones_per_socket, cores_per_l3
+        )
+        self.zones, self.cores = zones, cores
         self.kubelet_dir = self.folder / "var/lib/kubelet"
         self._init: subprocess.Popen[bytes] | None = None
-        self._kubelet_config = {
+        self.kubelet_config = {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
             "cpuManagerPolicy": "static",
@@ -76,6 +94,7 @@ class Cluster(ControlPlane):
             "makeIPTablesUtilChains": False,
             "volumePluginDir": "/var/lib/volume-plugins",
             "resolvConf": "",
+            "staticPodPath": "/var/lib/static-pods",
             "imageGCHighThresholdPercent": 100,
             **kubelet,
         }
@@ -86,8 +105,8 @@ class Cluster(ControlPlane):
         for name in ("cpu", "memory"):
             if f"{name}ManagerPolicy" in changes:
                 (self.kubelet_dir / f"{name}_manager_state").unlink()
-        self._kubelet_config |= changes
-        self.put("var/lib/kubelet/config.yaml", self._kubelet_config)
+        self.kubelet_config |= changes
+        self.put("var/lib/kubelet/config.yaml", self.kubelet_config)
         self.start_kubelet()
 
     def restart_kubelet(self) -> None:
@@ -110,6 +129,12 @@ class Cluster(ControlPlane):
             folder = self.kubelet_dir
             until(lambda: not any(folder.glob(".[0-9]*")) and time.time() - folder.stat().st_mtime > 0.1)
         super().stop(name)
+
+    def listed_pods(self) -> dict[str, Pod]:
+        """What kubelet's List gives, by the pod's name."""
+        socket = self.kubelet_dir / "pod-resources/kubelet.sock"
+        with closing(PodResourcesClient([socket], 1 << 24, Clock())) as kubelet:
+            return {pod.name: pod for pod in kubelet.list_pods()[1]}
 
     def load_image(self, archive: Path) -> None:
         self.launcher.run("ctr", "-n", "k8s.io", "images", "import", archive)
@@ -173,6 +198,7 @@ class Cluster(ControlPlane):
             raise OSError("could not set up the test bed's namespaces")
         self.launcher.join(int(Path(f"/proc/{self._init.pid}/task/{self._init.pid}/children").read_text()))
         control = [f"--kubeconfig={self.admin_kubeconfig}", "--leader-elect=false", "--secure-port=0"]
+        control += self.gate_flags
         self.commands |= {
             "containerd": ["containerd", "-c", f"{self.folder}/containerd.toml"],
             "kubelet": [
@@ -200,7 +226,13 @@ class Cluster(ControlPlane):
         return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
 
     def _write_node_files(self) -> None:
-        self.put("var/lib/kubelet/config.yaml", self._kubelet_config)
+        if int(self.launcher.run("kubelet", "--version").stdout.split(".")[1]) >= 36:
+            # Without cgroups, it would crash on each pod that has pod-level resources.
+            self.kubelet_config.setdefault("featureGates", {})["InPlacePodLevelResourcesVerticalScaling"] = (
+                False
+            )
+        self.put("var/lib/kubelet/config.yaml", self.kubelet_config)
+        (self.folder / "var/lib/static-pods").mkdir()
         self.put("containerd.toml", _CONTAINERD.format(image=BUSYBOX_IMAGE, folder=self.folder))
         self.put("runc", (_HERE / "runc.sh").read_text(), 0o755)
         for plugin in ("bed", "loopback"):

@@ -46,21 +46,41 @@ class Machine:
         )
         return self
 
-    def add_server(self, zones: int = 2, cores: int = 8, gib: int = 32) -> "Machine":
-        """A socket per zone, with all that kubelet reads. Linux numbers first threads before siblings."""
-        total = zones * cores
-        firsts = {zone: range(zone * cores, (zone + 1) * cores) for zone in range(zones)}
-        cpus = {zone: [*first, *(cpu + total for cpu in first)] for zone, first in firsts.items()}
-        self.add_nodes({zone: (cpus[zone], gib) for zone in cpus})
-        cpuinfo = {}
-        for zone in cpus:
+    def add_server(
+        self, zones: int = 2, cores: int = 8, gib: int = 32, zones_per_socket: int = 1, cores_per_l3: int = 0
+    ) -> "Machine":
+        """With all that kubelet reads. `cores` is per zone. Linux numbers first threads before siblings."""
+        total, per_socket, per_l3 = zones * cores, zones_per_socket * cores, cores_per_l3 or cores
+
+        def sharing(cpu: int, width: int) -> list[int]:
+            return [other for other in range(2 * total) if other % total // width == cpu % total // width]
+
+        self.add_nodes({zone: (sharing(zone * cores, cores), gib) for zone in range(zones)})
+        for zone in range(zones):
             self.link(f"sys/bus/node/devices/node{zone}", f"{_SYSTEM}/node/node{zone}")
-            for cpu in cpus[zone]:
-                self._add_cpu(cpu, zone, cpu % cores, (cpu % total, cpu % total + total), cpus[zone])
-                cpuinfo[cpu] = (
-                    f"processor\t: {cpu}\nvendor_id\t: MadeUp\ncpu MHz\t\t: 2000.000\n"
-                    f"physical id\t: {zone}\ncore id\t\t: {cpu % cores}\n"
-                )
+            sockets = [other // zones_per_socket for other in range(zones)]
+            distances = (
+                10 if other == zone else 12 if socket == sockets[zone] else 21
+                for other, socket in enumerate(sockets)
+            )
+            self.put(f"{_SYSTEM}/node/node{zone}/distance", " ".join(map(str, distances)))
+        cpuinfo = {}
+        for cpu in range(2 * total):
+            socket, core = divmod(cpu % total, per_socket)
+            files = {
+                "topology/core_id": core,
+                "topology/physical_package_id": socket,
+                "topology/thread_siblings": _mask(sharing(cpu, 1)),
+                "topology/thread_siblings_list": format_cpu_list(sharing(cpu, 1)),
+                "topology/core_siblings_list": format_cpu_list(sharing(cpu, per_socket)),
+                "cache/index3/id": cpu % total // per_l3,
+                "cache/index3/shared_cpu_map": _mask(sharing(cpu, per_l3)),
+            }
+            self._add_cpu(cpu, cpu % total // cores, files)
+            cpuinfo[cpu] = (
+                f"processor\t: {cpu}\nvendor_id\t: MadeUp\ncpu MHz\t\t: 2000.000\n"
+                f"physical id\t: {socket}\ncore id\t\t: {core}\n"
+            )
         for kib, count in HUGEPAGES.items():
             self._put_hugepages("sys/kernel/mm/hugepages", kib, count * zones)
         for name in ("possible", "present"):
@@ -89,22 +109,10 @@ class Machine:
         text = "\n".join(f"{key}: \t {value}" for key, value in facts.items())
         self.put(f"proc/driver/nvidia/gpus/{address}/information", text)
 
-    def _add_cpu(self, cpu: int, zone: int, core: int, siblings: tuple[int, int], socket: list[int]) -> None:
+    def _add_cpu(self, cpu: int, zone: int, files: dict[str, object]) -> None:
         folder = f"{_SYSTEM}/cpu/cpu{cpu}"
-        files = {
-            "online": 1,
-            "topology/core_id": core,
-            "topology/physical_package_id": zone,
-            "topology/thread_siblings": _mask(siblings),
-            "topology/thread_siblings_list": format_cpu_list(siblings),
-            "topology/core_siblings_list": format_cpu_list(socket),
-            "cache/index3/id": zone,
-            "cache/index3/level": 3,
-            "cache/index3/type": "Unified",
-            "cache/index3/size": "32768K",
-            "cache/index3/shared_cpu_map": _mask(socket),
-        }
-        for name, value in files.items():
+        cache = {"cache/index3/level": 3, "cache/index3/type": "Unified", "cache/index3/size": "32768K"}
+        for name, value in {"online": 1, **cache, **files}.items():
             self.put(f"{folder}/{name}", value)
         self.link(f"{_SYSTEM}/node/node{zone}/cpu{cpu}", folder)
         self.link(f"{folder}/node{zone}", f"{_SYSTEM}/node/node{zone}")

@@ -16,9 +16,11 @@ Devices = Mapping[str, Sequence[int] | None]
 """Zones by ID; None for no topology."""
 
 
-def serve(socket: Path, service: str, methods: Mapping[str, Any]) -> grpc.Server:
+def serve(socket: Path, services: Mapping[str, Mapping[str, Any]]) -> grpc.Server:
     socket.parent.mkdir(parents=True, exist_ok=True)
-    server = grpc.server(ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler(service, methods)])
+    server = grpc.server(
+        ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler(*one) for one in services.items()]
+    )
     server.add_insecure_port(rpc.address(socket))
     server.start()
     return server
@@ -43,6 +45,10 @@ class Plugin:
     @property
     def is_running(self) -> bool:
         return self._server is not None
+
+    @property
+    def healthy(self) -> int:
+        return len(self.devices.keys() - self.unhealthy) if self.is_running else 0
 
     def start(self) -> Self:
         until(self._register, pause=0.05, what="kubelet to take the plugin")
@@ -70,7 +76,7 @@ class Plugin:
             "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._list_and_watch),
             "Allocate": grpc.unary_unary_rpc_method_handler(self._allocate),
         }
-        self._server = serve(self._socket, "v1beta1.DevicePlugin", methods)
+        self._server = serve(self._socket, {"v1beta1.DevicePlugin": methods})
         request = wire.RegisterRequest(
             version="v1beta1", endpoint=self._socket.name, resource_name=self.resource
         )

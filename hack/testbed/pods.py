@@ -51,3 +51,19 @@ def pod(
             ],
         },
     }
+
+
+def burstable(name: str, **requests: object) -> Json:
+    """A pod of one container that has requests and no limits."""
+    manifest = pod(name)
+    manifest["spec"]["containers"][0]["resources"] = {
+        "requests": {key: str(one) for key, one in requests.items()}
+    }
+    return manifest
+
+
+def with_pod_level(manifest: Json, cpu: object, memory: str, *, requests: bool = True) -> Json:
+    """Without `requests`, the API server takes them from the containers, or else from the limits."""
+    amounts = {"cpu": str(cpu), "memory": memory}
+    manifest["spec"]["resources"] = {"limits": amounts, **({"requests": amounts} if requests else {})}
+    return manifest

@@ -97,7 +97,7 @@ class StandInKubelet:
             "List": self._method("List", lambda: encode_list({"pod_resources": list(self.pods.values())})),
             "GetAllocatableResources": self._method("GetAllocatableResources", lambda: self._allocatable),
         }
-        self._server = serve(self.socket, "v1.PodResourcesLister", methods)
+        self._server = serve(self.socket, {"v1.PodResourcesLister": methods})
 
     def stop(self) -> None:
         if self._server:

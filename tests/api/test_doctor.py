@@ -7,6 +7,7 @@ import time
 import pytest
 
 from hack.testbed.api import NODE, NODE_PATH, NRTS, PODS
+from hack.testbed.dra_driver import DRA, DRIVER, resource_slice
 from hack.testbed.pods import GPU, pod
 from hack.testbed.waiting import until
 from tests.support.cluster import grant, rule, set_metadata, set_status
@@ -152,7 +153,10 @@ def test_what_keeps_karpenter_from_initializing_the_node(rig):
     claim = {
         "apiVersion": "karpenter.sh/v1",
         "kind": "NodeClaim",
-        "metadata": {"name": "claim"},
+        "metadata": {
+            "name": "claim",
+            "annotations": {"karpenter.sh/requested-dra-drivers": f"a.example,{DRIVER}"},
+        },
         "spec": {"startupTaints": [TAINT], "resources": {"requests": {"cpu": "100m", "example/fuse": "1"}}},
         "status": {"conditions": [{"type": "Registered", "status": "True"}]},
     }
@@ -160,6 +164,27 @@ def test_what_keeps_karpenter_from_initializing_the_node(rig):
     set_status(rig.bed, {"cpu": "2"})
     found = rig.faults()["karpenter"]
     assert f"StartupTaintsExist: {TAINT['key']}" in found and found.count("ResourceNotRegistered") == 1
-    assert "asks for example/fuse" in found
+    assert "asks for example/fuse" in found and f"ResourceSlices of a.example, {DRIVER} on" in found
+    rig.api.call("POST", f"{DRA}/resourceslices", resource_slice([]))
+    assert (
+        "DRADriverPoolsNotPublished: we see no complete pool of ResourceSlices of a.example on"
+        in rig.faults()["karpenter"]
+    )
+    rig.api.delete(f"{DRA}/resourceslices")
     set_metadata(rig.bed, labels={"karpenter.sh/initialized": "true"})
     assert json.loads(rig.command("doctor", "-ojson").stdout)["checks"][-1]["status"] == "ok"
+
+
+@pytest.mark.parametrize(("version", "warns"), [("v1.35.6", False), ("v1.36.3-eks-1", True)])
+def test_a_long_device_list_on_a_kubelet_that_it_stalls(rig, version, warns):
+    rig.api.call("PATCH", f"{NODE_PATH}/status", {"status": {"nodeInfo": {"kubeletVersion": version}}})
+    rig.kubelet.set_devices(
+        {
+            name: {f"mock-devices-id-{at}": None for at in range(count)}
+            for name, count in (("a/long", 1001), ("a/short", 1000))
+        }
+    )
+    found = rig.faults().get("device-lists", "")
+    assert (
+        "a/long has 1001" in found and "transport: node-status" in found
+    ) == warns and "a/short" not in found

@@ -1,4 +1,4 @@
-"""What release 0.1.0 gave and took still holds. Keys, checks and kinds may be added, and prose may change."""
+"""What release 0.1.0 gave and took still holds. Keys, attributes, checks and kinds may be added."""
 
 import json
 import shlex
@@ -30,6 +30,10 @@ def recorded(name):
 
 def differences(old, new, path="", prose=PROSE):
     """Where `new` lacks or changes something of `old`."""
+    if path.endswith(".attributes"):
+        old, new = ({one["name"]: one["value"] for one in attributes} for attributes in (old, new))
+    if isinstance(old, dict) and old.get("verdict") == "unknown":  # an answer in its place is a correction
+        old = old | {key: new[key] for key in ("verdict", "containers")}
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
             if key not in new or (key in prose and type(value) is not type(new[key])):
@@ -75,6 +79,10 @@ def test_what_the_daemon_publishes_and_serves():
     for seen in (old, new):
         report = seen["doctor"]["output"]
         report["checks"] = {check["name"]: check for check in report["checks"]}
+        faults = report["checks"]["mock-resources"]["faults"]
+        faults[:] = [
+            one for one in faults if "ConfigMap" not in one["message"]
+        ]  # the release was silent on it
         seen["overlay"] = list(yaml.safe_load_all(seen["overlay"]))
     assert list(differences(old, new)) == []
 

@@ -1,6 +1,6 @@
 """Short runs of the benchmarks that compare us with kubelet's verdicts."""
 
-from hack.bench import agreement, explain
+from hack.bench import agreement
 from hack.testbed.cluster import Cluster
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.pods import limits, pod
@@ -11,13 +11,6 @@ def test_the_object_predicts_kubelets_verdict(node):
     node.start()
     outcomes = agreement.run(node.bed, steps=20, seed=1)
     assert outcomes["admitted"] + outcomes["refused"] == 20 and outcomes["admitted"] and outcomes["refused"]
-
-
-def test_explain_agrees_with_kubelet(node, bed):
-    node.start()
-    bed.reconfigure_kubelet(topologyManagerPolicy="restricted", topologyManagerScope="pod")
-    outcomes = explain.run(bed, pods=10, seed=1)
-    assert (outcomes["compared"], outcomes["wrong"]) == (10, 0)
 
 
 def test_on_kubelet_1_31_a_finished_pod_holds_nothing(root):

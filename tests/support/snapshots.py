@@ -9,6 +9,8 @@ from hack.testbed.api import zone_amounts
 from hack.testbed.machine import GIB, HUGEPAGES
 from hack.testbed.pods import GPU
 from hack.testbed.stand_in_kubelet import encode_allocatable, encode_list
+from topo_updater.admission.manifests import pod_manifests
+from topo_updater.admission.prediction import predict
 from topo_updater.formats.nrt import build_nrt
 from topo_updater.kubelet.pod_resources import parse_allocatable, parse_list
 from topo_updater.kubelet.state_files import StateFiles
@@ -16,6 +18,7 @@ from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import (
     Container,
+    Core,
     DeviceGroup,
     KubeletConfig,
     MemoryBlock,
@@ -57,11 +60,44 @@ def scene(*pods, gpus=None, **more):
     return replace(Snapshot("node", machine, STRICT, offered, pods), **more)
 
 
+def server(zones=2, cores=8, *options, zones_per_socket=1, reserved=(), held=(), **config):
+    """An idle machine whose cores are known, with static CPUs only. `held` are CPUs of other pods."""
+    total = zones * cores
+    all_cores = tuple(
+        Core(frozenset([at, at + total]), at // cores // zones_per_socket, at // 4) for at in range(total)
+    )
+
+    def distance(one, other):
+        return 10 if one == other else 12 if one // zones_per_socket == other // zones_per_socket else 21
+
+    machine = tuple(
+        NumaNode(
+            zone,
+            frozenset(cpu for cpu in range(2 * total) if cpu % total // cores == zone),
+            distances={other: distance(zone, other) for other in range(zones)},
+        )
+        for zone in range(zones)
+    )
+    offered = Resources(frozenset(range(2 * total)) - {*(reserved or (0, total))})
+    config = replace(STRICT, manages_memory=False, options=frozenset(options), **config)
+    pods = (holder("resident", held, uid="resident"),) if held else ()
+    return Snapshot("node", machine, config, offered, pods, cores=all_cores, kubelet_minor=34)
+
+
+def predicted(manifest, snapshot):
+    return predict(*pod_manifests([manifest]), snapshot, Rules())
+
+
+def outcome(manifest, snapshot):
+    """kubelet's reason, or else the verdict."""
+    prediction = predicted(manifest, snapshot)
+    return prediction.reason or prediction.verdict
+
+
 def recording(name, uids=None):
     replies = json.loads((DATA / f"recordings/{name}.json").read_text())
-    pods = tuple(
-        replace(pod, uid=(uids or {}).get(pod.name, "")) for pod in parse_list(encode_list(replies["List"]))
-    )
+    uids = uids or replies.get("uids", {})
+    pods = tuple(replace(pod, uid=uids.get(pod.name, "")) for pod in parse_list(encode_list(replies["List"])))
     snapshot = Snapshot(
         "node",
         MACHINE,
@@ -81,7 +117,7 @@ def read_state(files):
         (folder / "device-plugins").mkdir()
         for path, content in files.items():
             (folder / path).write_text(content if isinstance(content, str) else json.dumps(content))
-        return StateFiles(folder, folder / "device-plugins").read()
+        return StateFiles(folder, folder / "device-plugins").read(static_requests=True)
 
 
 def nrt_of(snapshot, **rules):

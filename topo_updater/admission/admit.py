@@ -1,64 +1,40 @@
-"""A model of kubelet's Topology Manager and its hint providers.
+"""A model of kubelet's Topology Manager.
 
 Where kubelet is free to choose, every choice is followed, and none is guessed.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from topo_updater.admission.allocation_state import AllocationState, within
-from topo_updater.admission.hints import (
-    MAX_ZONES_COMBINED,
-    TopologyHint,
-    best_hint,
-    hint_order,
-    memory_hints,
-    splits_a_group,
+from topo_updater.admission.allocation_state import AllocationState
+from topo_updater.admission.cpu_assignment import ACROSS_CORES, ACROSS_NUMA, ALIGN_BY_SOCKET, BY_UNCORE_CACHE
+from topo_updater.admission.decision import (
+    MAX_BRANCHES,
+    TOPOLOGY_AFFINITY_ERROR,
+    AdmitResult,
+    Placement,
+    Rejection,
+    UndecidedError,
+    bounded,
 )
-from topo_updater.admission.machine_state import MachineState, Zones
+from topo_updater.admission.hints import MAX_ZONES_COMBINED, PREFER_CLOSEST, TopologyHint, best_hint
+from topo_updater.admission.machine_state import MachineState
+from topo_updater.admission.managers import allocate, managed
+from topo_updater.admission.pod_level import admit_whole, is_allocated_whole, sharing_fault
 from topo_updater.parsing.text import some
+from topo_updater.topology.cpus import FULL_PCPUS_ONLY
 from topo_updater.topology.requests import Amounts, ContainerRequests, PodRequests, peak
 from topo_updater.topology.snapshot import STRICT_POLICIES, is_memory
 
-TOPOLOGY_AFFINITY_ERROR = "TopologyAffinityError"
-UNEXPECTED_ADMISSION_ERROR = "UnexpectedAdmissionError"
-_T = TypeVar("_T")
-_MAX_BRANCHES = 2000
-_CLOSEST = "prefer-closest-numa-nodes"
+_NEED_CORES = {FULL_PCPUS_ONLY, ALIGN_BY_SOCKET}
 _MODELLED_OPTIONS = {
-    _CLOSEST,  # for as long as one zone serves
-    "distribute-cpus-across-cores",
-    "distribute-cpus-across-numa",
-    "prefer-align-cpus-by-uncorecache",
+    *_NEED_CORES,
+    ACROSS_CORES,
+    ACROSS_NUMA,
+    BY_UNCORE_CACHE,
+    PREFER_CLOSEST,
     "strict-cpu-reservation",
 }
-
-
-class UndecidedError(Exception):
-    """Says why kubelet's decision cannot be predicted."""
-
-
-@dataclass(frozen=True)
-class Rejection:
-    """Why kubelet refuses a pod, and at which container."""
-
-    reason: str
-    container: str
-    """Empty for the pod as a whole."""
-    wanted: Amounts
-    state: AllocationState
-    """What was left at that point."""
-
-
-@dataclass(frozen=True)
-class AdmitResult:
-    """kubelet's decision on a pod: a rejection, or else the zones of its containers."""
-
-    rejection: Rejection | None = None
-    zones: dict[str, set[Zones]] = field(default_factory=dict)
-    """Per container, the sets of zones that it may be aligned to. The empty set stands for no alignment."""
 
 
 @dataclass(frozen=True)
@@ -67,85 +43,96 @@ class _Branch:
 
     state: AllocationState
     pod_hint: TopologyHint | None = None
-    zones: tuple[Zones, ...] = ()
+    placements: tuple[Placement, ...] = ()
 
 
 def admit(requests: PodRequests, machines: Iterable[MachineState]) -> AdmitResult:
-    """Predicts whether kubelet admits the pod. Raises UndecidedError unless all possibilities agree."""
-    outcomes = [outcome for machine in _bounded(machines, 100) for outcome in _outcomes(requests, machine)]
+    """Predicts what kubelet's managers decide. Raises UndecidedError unless all possibilities agree."""
+    machines = bounded(machines, 200)
+    outcomes = [outcome for machine in machines for outcome in _outcomes(requests, machine)]
     branches = [outcome for outcome in outcomes if isinstance(outcome, _Branch)]
     rejections = [outcome for outcome in outcomes if isinstance(outcome, Rejection)]
-    if branches and rejections:
+    reasons = {one.reason for one in rejections}
+    if len(reasons) + bool(branches) > 1:
         raise UndecidedError(
-            "it depends on which CPUs or devices kubelet gives the earlier containers, "
-            "or on the zone of an unhealthy device"
+            f"{'it' if branches else 'kubelet refuses it, but the reason'} depends on which devices "
+            "kubelet gives "
+            "the earlier containers, or on something that was not read, "
+            "such as the zone of an unhealthy device"
         )
     if rejections:
-        return AdmitResult(
-            min(rejections, key=lambda one: (one.container, one.reason, sorted(one.state.counts)))
-        )
-    return AdmitResult(
-        None,
-        {
-            container.name: {branch.zones[at] for branch in branches}
-            for at, container in enumerate(requests.containers)
-        },
-    )
+        return AdmitResult(min(rejections, key=lambda one: (one.container, sorted(one.state.counts))))
+    placements = {
+        container.name: {branch.placements[at] for branch in branches}
+        for at, container in enumerate(requests.containers)
+    }
+    return AdmitResult(None, placements, is_allocated_whole(requests, machines[0]))
 
 
 def _outcomes(requests: PodRequests, machine: MachineState) -> Iterator[_Branch | Rejection]:
+    # Without their gate, the CPU and memory managers pass over a pod that has pod-level resources.
+    may_pin = requests.guaranteed and bool(machine.config.pod_level_managers or not requests.pod_level)
     containers = [
-        replace(container, amounts=_managed(container.amounts, requests, machine))
-        for container in requests.containers
+        replace(one, amounts=managed(one.amounts, machine, pinned=may_pin and one.guaranteed))
+        for one in requests.containers
     ]
-    _check_limits(requests, containers, machine)
+    _check_limits(
+        requests, {*peak(containers), *managed(requests.pod_level, machine, pinned=may_pin)}, machine
+    )
+    if (
+        BY_UNCORE_CACHE in machine.config.options and machine.minor < 34
+    ):  # it picked in other ways while alpha
+        machine = replace(
+            machine, cpu_topology=machine.cpu_topology if _NEED_CORES & machine.config.options else None
+        )
     state = AllocationState.of(machine)
+    if is_allocated_whole(requests, machine):
+        whole = admit_whole(requests, containers, machine)
+        yield whole if isinstance(whole, Rejection) else _Branch(state, None, (whole,) * len(containers))
+        return
     branches = {_Branch(state)}
     if machine.config.scope == "pod":
-        total = peak(containers)
-        # Some kubelet versions overlook hugepages that only an init container or a sidecar asks for.
-        in_apps = {name for container in containers if container.role == "app" for name in container.amounts}
-        seen = {name: size for name, size in total.items() if name in in_apps or not is_memory(name)}
-        hints = [_choose(machine, state, wanted) for wanted in (total, seen)]
+        hints = [_choose(machine, state, wanted) for wanted in _pod_totals(containers, machine)]
         if None in hints:
-            yield Rejection(TOPOLOGY_AFFINITY_ERROR, "", total, state)
+            yield Rejection(TOPOLOGY_AFFINITY_ERROR, "", peak(containers), state)
         branches = {_Branch(state, hint) for hint in hints if hint}
     for index, container in enumerate(containers):
         later = {name for other in containers[index + 1 :] for name in other.amounts}
-        outcomes = _bounded(
-            (outcome for branch in branches for outcome in _allocate(machine, branch, container, later)),
-            20 * _MAX_BRANCHES,
+        outcomes = bounded(
+            (
+                outcome
+                for branch in branches
+                for outcome in _admit_container(machine, branch, container, later, may_pin)
+            ),
+            20 * MAX_BRANCHES,
         )
         yield from (outcome for outcome in outcomes if isinstance(outcome, Rejection))
-        branches = set(
-            _bounded({outcome for outcome in outcomes if isinstance(outcome, _Branch)}, _MAX_BRANCHES)
-        )
+        branches = set(bounded({outcome for outcome in outcomes if isinstance(outcome, _Branch)}))
     yield from branches
 
 
-def _managed(amounts: Amounts, requests: PodRequests, machine: MachineState) -> dict[str, int]:
-    """What kubelet's managers allocate. Only a Guaranteed pod gets whole CPUs and pinned memory."""
-    managed = {
-        name: amount
-        for name, amount in amounts.items()
-        if name in machine.pools and name != "cpu" and (requests.guaranteed or not is_memory(name))
-    }
-    cpus, fraction = divmod(amounts.get("cpu", 0), 1000)
-    exclusive = requests.guaranteed and cpus and not fraction and "cpu" in machine.pools
-    return {"cpu": cpus, **managed} if exclusive else managed
+def _pod_totals(containers: Sequence[ContainerRequests], machine: MachineState) -> list[Amounts]:
+    """Up to 1.36 at least, kubelet overlooks hugepages that only an init container or a sidecar asks for."""
+    total = peak(containers)
+    in_apps = {name for container in containers if container.role == "app" for name in container.amounts}
+    seen = {name: size for name, size in total.items() if name in in_apps or not is_memory(name)}
+    return [seen] if machine.minor <= 36 else [seen, total]
 
 
-def _check_limits(requests: PodRequests, containers: list[ContainerRequests], machine: MachineState) -> None:
-    wanted, config = peak(containers), machine.config
-    if requests.pod_level and ("cpu" in machine.pools or "memory" in machine.pools):
+def _check_limits(requests: PodRequests, wanted: set[str], machine: MachineState) -> None:
+    config = machine.config
+    has_new_default = requests.pod_level and machine.minor > 37 and config.pod_level_managers is None
+    may_be_fixed = requests.has_lost_its_class and machine.minor > 36
+    if (has_new_default or may_be_fixed) and machine.pools.keys() & {"cpu", "memory"}:
         raise UndecidedError(
-            "the pod sets pod-level resources, which each kubelet version treats differently"
+            "the pod sets pod-level resources, and what this kubelet does with them is not known"
         )
-    options = config.options - _MODELLED_OPTIONS
-    if "cpu" not in wanted:
-        options -= {"full-pcpus-only", "align-by-socket"}
-    if options and wanted:
+    if (options := config.options - _MODELLED_OPTIONS) and wanted:
         raise UndecidedError(f"kubelet runs with the policy option {some(options)}, which is not modelled")
+    if (options := config.options & _NEED_CORES) and "cpu" in wanted and not machine.cpu_topology:
+        raise UndecidedError(
+            f"kubelet runs with the policy option {some(options)}, and the machine's cores are not known"
+        )
     combines = config.policy in ("restricted", "best-effort") or (
         config.policy == "none" and "memory" in wanted
     )
@@ -157,55 +144,36 @@ def _choose(machine: MachineState, state: AllocationState, wanted: Amounts) -> T
     hint = best_hint(machine, state, wanted)
     if machine.config.policy in STRICT_POLICIES and not hint.preferred:
         return None
-    if _CLOSEST in machine.config.options and 1 < len(hint.zones) < len(machine.zones):
-        raise UndecidedError(f"the pod spans zones, and the policy option {_CLOSEST} is not modelled")
+    has_distances = all(machine.distances.get(zone) for zone in machine.zones)
+    if (
+        PREFER_CLOSEST in machine.config.options
+        and 1 < len(hint.zones) < len(machine.zones)
+        and not has_distances
+    ):
+        raise UndecidedError(
+            f"kubelet runs with the policy option {PREFER_CLOSEST}, and the distances are not known"
+        )
     return hint
 
 
-def _allocate(
-    machine: MachineState, branch: _Branch, container: ContainerRequests, wanted_later: set[str]
+def _admit_container(
+    machine: MachineState,
+    branch: _Branch,
+    container: ContainerRequests,
+    wanted_later: set[str],
+    may_pin: bool,
 ) -> Iterator[_Branch | Rejection]:
     hint = branch.pod_hint or _choose(machine, branch.state, container.amounts)
     if hint is None:
         yield Rejection(TOPOLOGY_AFFINITY_ERROR, container.name, container.amounts, branch.state)
         return
-    memory = {name: size for name, size in container.amounts.items() if is_memory(name)}
-    units = {name: count for name, count in container.amounts.items() if name not in memory}
-    memory_zones = _place_memory(machine, branch.state, memory, hint) if memory else ()
-    if memory_zones is None or any(
-        branch.state.usable(name).total() < count for name, count in units.items()
-    ):
-        yield Rejection(UNEXPECTED_ADMISSION_ERROR, container.name, container.amounts, branch.state)
+    if may_pin and (rejection := sharing_fault(machine, branch.state, container, hint)):
+        yield rejection
         return
-    init = container.role == "init"
-    states = [branch.state.allocate_memory(memory, memory_zones, init=init) if memory else branch.state]
-    for name, count in units.items():
-        matters = name in wanted_later and not branch.pod_hint and machine.config.policy != "none"
-        taken = (
-            islice(state.allocate(name, count, hint.zones, init=init), None if matters else 1)
-            for state in states
-        )
-        states = _bounded((state for options in taken for state in options), _MAX_BRANCHES)
-    bound = memory or any(any(machine.pools[name].size) for name in units)
-    zones = hint.zones if hint.preferred and bound else ()
-    yield from (_Branch(state, branch.pod_hint, (*branch.zones, zones)) for state in states)
-
-
-def _place_memory(
-    machine: MachineState, state: AllocationState, wanted: Amounts, hint: TopologyHint
-) -> Zones | None:
-    """The memory manager widens a choice that is too small, but not from a preferred one to any other."""
-    if not hint.zones or any(within(state.free(name), hint.zones) < size for name, size in wanted.items()):
-        wider = (one for one in memory_hints(machine, state, wanted) if set(hint.zones) <= set(one.zones))
-        best = min(wider, key=lambda one: (not one.preferred, hint_order(one.zones)), default=None)
-        if best is None or (hint.preferred and not best.preferred):
-            return None
-        hint = best
-    return None if len(hint.zones) > 1 and splits_a_group(state, hint.zones) else hint.zones
-
-
-def _bounded(items: Iterable[_T], limit: int) -> list[_T]:
-    listed = list(islice(items, limit + 1))
-    if len(listed) > limit:
-        raise UndecidedError("kubelet has too many ways to serve the earlier containers to follow them all")
-    return listed
+    # Which units it gets matters only where a later container has a hint of its own.
+    varied = set() if branch.pod_hint or machine.config.policy == "none" else wanted_later
+    for outcome in allocate(machine, branch.state, container, hint, varied):
+        if isinstance(outcome, Rejection):
+            yield outcome
+        else:
+            yield _Branch(outcome[0], branch.pod_hint, (*branch.placements, outcome[1]))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from topo_updater.admission.cpu_assignment import CpuTopology
 from topo_updater.admission.machine_state import MachineState, Zones
 from topo_updater.topology.requests import Amounts
 
@@ -22,6 +23,8 @@ class AllocationState:
 
     counts: frozenset[tuple[_Key, int]]
     memory_groups: frozenset[tuple[int, Zones]]
+    free_cpus: frozenset[int]
+    reusable_cpus: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, machine: MachineState) -> "AllocationState":
@@ -31,9 +34,8 @@ class AllocationState:
             for name, pool in machine.pools.items()
             for zones, count in pool.free.items()
         )
-        return cls(
-            frozenset(entry for entry in free if entry[1] > 0), frozenset(machine.memory_groups.items())
-        )
+        counts = frozenset(entry for entry in free if entry[1] > 0)
+        return cls(counts, frozenset(machine.memory_groups.items()), machine.free_cpus)
 
     def free(self, resource: str) -> dict[Zones, int]:
         """The units that no container has, by their zones."""
@@ -65,6 +67,19 @@ class AllocationState:
             taken |= equals
             wanted -= in_tier
 
+    def allocate_cpus(self, cpus: frozenset[int], topology: CpuTopology, *, init: bool) -> "AllocationState":
+        """Takes exactly these CPUs."""
+        taken = Counter[_Key](("cpu", (topology.cpus[cpu].zone,), cpu in self.reusable_cpus) for cpu in cpus)
+        reusable = self.reusable_cpus | cpus if init else self.reusable_cpus - cpus
+        return replace(self._without(taken, init), free_cpus=self.free_cpus - cpus, reusable_cpus=reusable)
+
+    def released(self, resource: str) -> "AllocationState":
+        """The state if an init container's units of one resource were free again."""
+        counts: Counter[_Key] = Counter()
+        for (name, zones, again), count in self.counts:
+            counts[name, zones, again and name != resource] += count
+        return replace(self, counts=frozenset(counts.items()))
+
     def allocate_memory(self, wanted: Amounts, mask: Zones, *, init: bool) -> "AllocationState":
         """Takes memory and hugepages from the zones of the mask, the lowest zone first."""
         counts = Counter(dict(self.counts))
@@ -76,7 +91,7 @@ class AllocationState:
                 counts[resource, (zone,), False] -= part
                 left -= part
         groups = dict(self.memory_groups) | dict.fromkeys(mask, mask)
-        return AllocationState(frozenset((+counts).items()), frozenset(groups.items()))
+        return replace(self, counts=frozenset((+counts).items()), memory_groups=frozenset(groups.items()))
 
     def _without(self, taken: Mapping[_Key, int], init: bool) -> "AllocationState":
         counts = Counter(dict(self.counts))

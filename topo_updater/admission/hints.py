@@ -5,10 +5,12 @@ from itertools import combinations
 from typing import NamedTuple
 
 from topo_updater.admission.allocation_state import AllocationState, within
+from topo_updater.admission.cpu_assignment import ALIGN_BY_SOCKET
 from topo_updater.admission.machine_state import MachineState, Zones
 from topo_updater.topology.requests import Amounts
 from topo_updater.topology.snapshot import is_memory
 
+PREFER_CLOSEST = "prefer-closest-numa-nodes"
 MAX_ZONES_COMBINED = 8
 """kubelet's own default limit. Beyond it, only single zones are tried."""
 
@@ -41,8 +43,8 @@ def best_hint(machine: MachineState, state: AllocationState, wanted: Amounts) ->
     if policy == "single-numa-node":
         agreed = {zones for zones in agreed if len(zones) == 1}
     if agreed:
-        return TopologyHint(min(agreed, key=hint_order), True)
-    return TopologyHint(_merge_unpreferred(machine.zones, offers), False)
+        return TopologyHint(min(agreed, key=lambda zones: _merged_order(machine, zones)), True)
+    return TopologyHint(_merge_unpreferred(machine, offers), False)
 
 
 def memory_hints(machine: MachineState, state: AllocationState, wanted: Amounts) -> list[TopologyHint]:
@@ -73,29 +75,47 @@ def hint_order(zones: Zones) -> tuple[int, int]:
     return len(zones), sum(1 << zone for zone in zones)
 
 
+def _merged_order(machine: MachineState, zones: Zones) -> tuple[int, int, int]:
+    """The same for merged hints, among which a policy option prefers the zones that lie closer together."""
+    by_distance = PREFER_CLOSEST in machine.config.options and machine.config.policy != "single-numa-node"
+    distance = sum(machine.distances.get(one, {}).get(other, 0) for one in zones for other in zones)
+    return len(zones), distance if by_distance else 0, hint_order(zones)[1]
+
+
 def _unit_hints(
     machine: MachineState, state: AllocationState, resource: str, wanted: int
 ) -> list[TopologyHint]:
-    masks = list(_masks(machine.zones))
     size, usable, reusable = machine.pools[resource].size, state.usable(resource), state.reusable(resource)
+    # From 1.36, the device manager too names only the zones that have the resource.
+    own = tuple(zone for zone in machine.zones if within(size, (zone,)))
+    masks = list(_masks(own if own and (resource == "cpu" or machine.minor >= 36) else machine.zones))
     fewest = next((len(mask) for mask in masks if within(size, mask) >= wanted), 0)
     return [
-        TopologyHint(mask, len(mask) == fewest)
+        TopologyHint(
+            mask, len(mask) == fewest or (resource == "cpu" and _is_on_fewest_sockets(machine, mask, fewest))
+        )
         for mask in masks
         if within(usable, mask) >= wanted and all(set(zones) & set(mask) for zones in reusable if zones)
     ]
 
 
-def _merge_unpreferred(all_zones: Zones, offers: list[list[TopologyHint]]) -> Zones:
+def _is_on_fewest_sockets(machine: MachineState, mask: Zones, fewest_zones: int) -> bool:
+    if not (ALIGN_BY_SOCKET in machine.config.options and (topology := machine.cpu_topology)):
+        return False
+    per_socket = topology.count("zone") // topology.count("socket")
+    return bool(per_socket) and len(topology.sockets_of(mask)) == -(-fewest_zones // per_socket)
+
+
+def _merge_unpreferred(machine: MachineState, offers: list[list[TopologyHint]]) -> Zones:
     """An overlap of one hint per resource, as wide as the resource that needs most zones."""
-    overlaps = {frozenset(all_zones)}
+    overlaps = {frozenset(machine.zones)}
     for hints in filter(None, offers):
         overlaps = {overlap.intersection(hint.zones) for overlap in overlaps for hint in hints}
     width = max((len(hints[0].zones) for hints in offers if hints), default=0)
     return min(
         (tuple(sorted(overlap)) for overlap in overlaps if overlap),
-        key=lambda zones: (len(zones) > width, abs(len(zones) - width), hint_order(zones)),
-        default=all_zones,
+        key=lambda zones: (len(zones) > width, abs(len(zones) - width), _merged_order(machine, zones)),
+        default=machine.zones,
     )
 
 

@@ -5,11 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from topo_updater.topology.allocations import pod_allocations
+from topo_updater.admission.cpu_assignment import CpuTopology
+from topo_updater.topology.allocations import PodAllocation, pod_allocations
+from topo_updater.topology.cpus import beside_reserved, free_cpus, zone_of_cpus
 from topo_updater.topology.devices import holders_by_resource
 from topo_updater.topology.idset import common
+from topo_updater.topology.memory import memory_groups
 from topo_updater.topology.rules import Rules
-from topo_updater.topology.snapshot import KubeletConfig, Snapshot, is_memory
+from topo_updater.topology.snapshot import KubeletConfig, Resources, Snapshot
 from topo_updater.topology.usage import NodeUsage
 
 Zones = tuple[int, ...]
@@ -35,63 +38,89 @@ class MachineState:
     """Only what a manager hands out."""
     memory_groups: Mapping[int, Zones] = field(default_factory=dict)
     """Per zone that has memory in use, the zones that it was last handed out with. It joins no others."""
+    minor: int = 34
+    """Of kubelet's version."""
+    distances: Mapping[int, Mapping[int, int]] = field(default_factory=dict)
+    cpu_topology: CpuTopology | None = None
+    """Without it, CPUs are only counted, and every way to pick them is followed."""
+    free_cpus: frozenset[int] = frozenset()
+    beside_reserved: frozenset[int] = frozenset()
+    """The CPUs that share a core with a reserved one."""
 
 
 def possible_machine_states(snapshot: Snapshot, usage: NodeUsage, wanted: set[str]) -> Iterator[MachineState]:
-    """The states that the Snapshot allows. There are several if an unhealthy device's zone is unknown.
+    """The states that the Snapshot allows, for a pod that asks for the `wanted` resources.
 
-    `usage` must exclude nothing.
+    There are several if kubelet's version or an unhealthy device's zone is unknown. `usage` must exclude
+    nothing.
     """
     assert snapshot.config and snapshot.allocatable
-    offered, held = snapshot.allocatable, pod_allocations(snapshot, Rules())
-    managed = {block.resource for block in offered.memory} | ({"cpu"} if offered.cpus else set())
-    pools = {name: _zone_pool(usage, name) for name in managed}
-    holders = holders_by_resource(held)
-    for name in wanted & {*offered.devices, *holders, *snapshot.state.registered}:
-        size: Counter[Zones] = Counter()
-        free: Counter[Zones] = Counter()
-        for group in offered.devices.get(name, ()):
-            size[group.zones] += len(group.ids)
-            free[group.zones] += len(group.ids) - len(common(group.ids, holders.get(name, {})))
-        pools[name] = Pool(size, free)
-    zones = tuple(
-        zone.id for zone in usage.zones if any(amount.capacity for amount in zone.resources.values())
+    config, offered, held = snapshot.config, snapshot.allocatable, pod_allocations(snapshot, Rules())
+    pools = {name: _memory_pool(usage, name) for name in {block.resource for block in offered.memory}}
+    zone_of = zone_of_cpus(snapshot.machine)
+    free = free_cpus(snapshot, offered.cpus, held).intersection(zone_of)
+    if offered.cpus:
+        pools["cpu"] = Pool(*(Counter[Zones]((zone_of[cpu],) for cpu in cpus) for cpus in (zone_of, free)))
+    topology = CpuTopology.of(snapshot, config.options)
+    machine = MachineState(
+        config,
+        tuple(zone.id for zone in usage.zones if any(amount.capacity for amount in zone.resources.values())),
+        pools,
+        memory_groups(held, snapshot.state),
+        distances={node.id: node.distances for node in snapshot.machine},
+        cpu_topology=topology if offered.cpus and topology.cpus.keys() == zone_of.keys() else None,
+        free_cpus=free,
+        beside_reserved=beside_reserved(snapshot, offered.cpus),
     )
-    groups = {
-        zone: snapshot.state.memory_groups.get(zone, block.zones)
-        for pod in held
-        for block in pod.memory
-        for zone in block.zones
-    }
+    minors = (
+        [snapshot.kubelet_minor]
+        if snapshot.kubelet_minor
+        else [36]
+        if config.pod_level_managers
+        else [34, 36]
+    )
+    for devices in _possible_device_pools(snapshot, held, wanted, machine.zones):
+        yield from (replace(machine, pools=pools | devices, minor=minor) for minor in minors)
+
+
+def _possible_device_pools(
+    snapshot: Snapshot, held: list[PodAllocation], wanted: set[str], zones: Zones
+) -> Iterator[dict[str, Pool]]:
+    offered, holders = (snapshot.allocatable or Resources()).devices, holders_by_resource(held)
     # With no healthy device left, only the pods and the object still tell that a resource has a topology.
     in_use = (one.resources.devices.items() for pod in held for one in pod.pod.containers)
     bound = {name for devices in in_use for name, of_pod in devices if any(group.zones for group in of_pod)}
     bound |= snapshot.history.zone_bound
-    unhealthy = {
-        name: count
-        for name, pool in pools.items()
-        if name not in managed and (any(pool.size) or (not pool.size and name in bound))
-        if (count := _capacity(snapshot, name) - sum(pool.size.values())) > 0
-    }
-    for places in product([(), *((zone,) for zone in zones)], repeat=len(unhealthy)):
-        larger = {
-            name: replace(pools[name], size=Counter(pools[name].size) + Counter({place: count}))
-            for (name, count), place in zip(unhealthy.items(), places, strict=True)
-        }
-        yield MachineState(snapshot.config, zones, pools | larger, groups)
+    choices: dict[str, list[Pool]] = {}
+    for name in wanted & {*offered, *holders, *snapshot.state.registered}:
+        size: Counter[Zones] = Counter()
+        free: Counter[Zones] = Counter()
+        for group in offered.get(name, ()):
+            size[group.zones] += len(group.ids)
+            free[group.zones] += len(group.ids) - len(common(group.ids, holders.get(name, {})))
+        has_topology = any(size) or (not size and name in bound)
+        places = _unhealthy(snapshot, name, size.total(), zones) if has_topology else [Counter()]
+        choices[name] = [Pool(size + unhealthy, free) for unhealthy in places]
+    return (dict(zip(choices, pools, strict=True)) for pools in product(*choices.values()))
 
 
-def _capacity(snapshot: Snapshot, name: str) -> int:
-    """For ten seconds, a new resource is in kubelet's checkpoint and not yet on the Node."""
-    return (snapshot.node_capacity or {}).get(name, int(bool(snapshot.state.registered.get(name))))
+def _unhealthy(snapshot: Snapshot, name: str, healthy: int, zones: Zones) -> list[Counter[Zones]]:
+    """Where a resource's unhealthy devices may sit. The daemon may have seen that."""
+    seen = Counter[Zones](
+        {(zone,): count for zone, count in snapshot.history.unhealthy.get(name, {}).items()}
+    )
+    # For ten seconds, a new resource is in kubelet's checkpoint and not yet on the Node.
+    at_least = max(healthy + seen.total(), bool(snapshot.state.registered.get(name)))
+    capacity = (snapshot.node_capacity or {}).get(name, at_least)
+    if (count := max(0, capacity - healthy)) in (0, seen.total()):
+        return [seen if count else Counter()]
+    places: list[Zones] = [(zone,) for zone in zones]
+    return [Counter({place: count}) for place in ([(), *places] if healthy else places)]
 
 
-def _zone_pool(usage: NodeUsage, name: str) -> Pool:
+def _memory_pool(usage: NodeUsage, name: str) -> Pool:
     amounts = {(zone.id,): zone.resources[name] for zone in usage.zones}
     return Pool(
-        {
-            zones: amount.allocatable if is_memory(name) else amount.capacity
-            for zones, amount in amounts.items()
-        },
+        {zones: amount.allocatable for zones, amount in amounts.items()},
         {zones: amount.available for zones, amount in amounts.items()},
     )

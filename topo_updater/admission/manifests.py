@@ -10,11 +10,16 @@ from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import ForeignModel, Model
 from topo_updater.parsing.quantity import parse_quantity
 from topo_updater.parsing.text import near_miss, printable, quoted, suggestion
-from topo_updater.topology.requests import PodRequests, pod_requests
+from topo_updater.topology.requests import PodRequests, is_extended, pod_requests
 from topo_updater.topology.snapshot import is_memory
 
 MAX_PODS = 200
 MAX_CONTAINERS = 100
+CRITICAL_PRIORITY = 2_000_000_000
+_PRIORITY_CLASSES = {
+    "system-cluster-critical": CRITICAL_PRIORITY,
+    "system-node-critical": CRITICAL_PRIORITY + 1000,
+}
 _NATIVE = ("cpu", "memory", "ephemeral-storage")
 
 
@@ -28,8 +33,8 @@ def _amounts(quantities: Mapping[str, str | None]) -> dict[str, str]:
             )
         with prefixed(printable(name, 80)):
             amount = parse_quantity(text)
-        if not 0 <= amount < 2**63 or ("/" in name and amount.denominator != 1):
-            kind = "a whole number" if "/" in name else "an amount"
+        if not 0 <= amount < 2**63 or (is_extended(name) and amount.denominator != 1):
+            kind = "a whole number" if is_extended(name) else "an amount"
             raise BadInputError(f"{printable(name, 80)}: {quoted(text)} must be {kind} from 0 to 2^63")
     return given
 
@@ -65,6 +70,36 @@ class _PodSpec(ForeignModel):
     overhead: _Amounts = Field(default_factory=dict)
 
 
+class _PodExtras(ForeignModel):
+    """More fields of a PodSpec. Their names are too like those of others to catch typos by."""
+
+    node_name: str = ""
+    priority: int | None = None
+    priority_class_name: str = ""
+    resource_claims: tuple[Any, ...] = ()
+
+
+class _RequestMapping(ForeignModel):
+    """A container's request that the scheduler has served through DRA."""
+
+    container_name: str
+    resource_name: str
+
+
+class _ExtendedResourceClaimStatus(ForeignModel):
+    """The field of a pod's status that lists those requests."""
+
+    request_mappings: tuple[_RequestMapping, ...] = ()
+
+
+class _PodStatus(ForeignModel):
+    """The part of a pod's status that admission depends on."""
+
+    extended_resource_claim_status: _ExtendedResourceClaimStatus = Field(
+        default_factory=_ExtendedResourceClaimStatus
+    )
+
+
 @dataclass(frozen=True)
 class PodManifest:
     """One pod of a manifest file."""
@@ -75,6 +110,11 @@ class PodManifest:
     requests: PodRequests
     has_claims: bool
     without_limit: tuple[str, ...]
+    priority: int
+    """0 for a class that is not one of Kubernetes' own."""
+    node_name: str
+    served_by_dra: frozenset[tuple[str, str]]
+    """By container and resource, the requests for which the scheduler has already allocated a claim."""
 
 
 def pod_manifests(documents: Sequence[Any]) -> list[PodManifest]:
@@ -99,16 +139,28 @@ def _in_object(document: Any, kind: str = "") -> Iterator[PodManifest]:
     metadata = given if isinstance(given := fields.get("metadata"), dict) else {}
     name = str(metadata.get("name") or metadata.get("generateName") or "unnamed")
     specs = [("spec", fields.get("spec"))] if kind == "Pod" else list(_pod_specs(fields))
+    with prefixed(f"Pod {quoted(name)}, status"):
+        status = _PodStatus.read(
+            (kind == "Pod" and fields.get("status")) or {}
+        ).extended_resource_claim_status
     for path, spec in specs:
         with prefixed(f"{printable(kind, 40)} {quoted(name)}, {printable(path, 200)}"):
-            checked = _PodSpec.read(spec or {}).model_dump()
+            checked, extras = _PodSpec.read(spec or {}).model_dump(), _PodExtras.read(spec)
         containers = (*checked["initContainers"], *checked["containers"])
         _check_containers(containers, name)
-        claims = any((one["resources"] or {}).get("claims") for one in containers)
+        claims = extras.resource_claims or any((one["resources"] or {}).get("claims") for one in containers)
         label = name if len(specs) == 1 else f"{name} {path}"
         namespace = str(metadata.get("namespace") or "default")
         yield PodManifest(
-            kind or "Pod", namespace, label, pod_requests(checked), claims, _without_limit(containers)
+            kind or "Pod",
+            namespace,
+            label,
+            pod_requests(checked),
+            bool(claims),
+            _without_limit(containers),
+            extras.priority or _PRIORITY_CLASSES.get(extras.priority_class_name, 0),
+            extras.node_name,
+            frozenset((one.container_name, one.resource_name) for one in status.request_mappings),
         )
 
 
@@ -138,7 +190,8 @@ def _without_limit(containers: Sequence[dict[str, Any]]) -> tuple[str, ...]:
         name
         for resources in given
         for name, text in resources["requests"].items()
-        if name not in _NATIVE and parse_quantity(text) != parse_quantity(resources["limits"].get(name, 0))
+        if is_extended(name) or name.startswith("hugepages-")
+        if parse_quantity(text) != parse_quantity(resources["limits"].get(name, 0))
     }
     return tuple(sorted(unequal))
 

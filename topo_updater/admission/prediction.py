@@ -1,22 +1,25 @@
 """Predicts kubelet's decision on one pod against a Snapshot, and says why."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from topo_updater.admission.admit import TOPOLOGY_AFFINITY_ERROR, Rejection, UndecidedError, admit
-from topo_updater.admission.allocation_state import within
-from topo_updater.admission.hints import splits_a_group
-from topo_updater.admission.machine_state import MachineState, Zones, possible_machine_states
-from topo_updater.admission.manifests import PodManifest
+from topo_updater.admission.admit import admit
+from topo_updater.admission.causes import cause_of, short_resources
+from topo_updater.admission.decision import UNEXPECTED_ADMISSION_ERROR, AdmitResult, Placement, UndecidedError
+from topo_updater.admission.machine_state import possible_machine_states
+from topo_updater.admission.manifests import CRITICAL_PRIORITY, PodManifest
 from topo_updater.admission.totals import InsufficientResource, insufficient_resources, is_plugin_resource
 from topo_updater.findings import Kind
+from topo_updater.parsing.text import some
 from topo_updater.topology.accounting import compute_usage
-from topo_updater.topology.requests import PodRequests
+from topo_updater.topology.requests import PodRequests, is_extended
 from topo_updater.topology.rules import Rules
-from topo_updater.topology.snapshot import Snapshot, is_memory
+from topo_updater.topology.snapshot import Snapshot
+from topo_updater.topology.static_pods import identified_pods, lacks_mirror_pod
 from topo_updater.topology.usage import NodeUsage, zone_name
+
+_DEVICE_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 
 
 @dataclass(frozen=True)
@@ -28,18 +31,26 @@ class Prediction:
     reason: str = ""
     """As kubelet would write it into the pod's status."""
     short: Sequence[InsufficientResource] = ()
-    zones: Mapping[str, set[Zones]] = field(default_factory=dict)
+    placements: Mapping[str, set[Placement]] = field(default_factory=dict)
 
 
-def predict(requests: PodRequests, snapshot: Snapshot, rules: Rules) -> Prediction:
+def predict(manifest: PodManifest, snapshot: Snapshot, rules: Rules) -> Prediction:
     """Runs kubelet's two checks in its order: alignment to zones, and then the Node's totals."""
     if snapshot.allocatable is None:
         return Prediction("unknown", "kubelet was not reached")
     if snapshot.config is None:
         return Prediction("unknown", "kubelet's policy is not known")
     for finding in snapshot.findings:
-        if finding.kind is Kind.KUBELET_CONFIG_UNCERTAIN:
+        if finding.kind in (Kind.KUBELET_CONFIG_UNCERTAIN, Kind.KUBELET_CONTENT_UNKNOWN):
             return Prediction("unknown", finding.message)
+    for_dra = _requests_for_dra(manifest, snapshot)
+    if lingering := {name for _, name in for_dra if is_plugin_resource(name, snapshot)}:
+        return Prediction(
+            "unknown", f"DRA serves {some(lingering)}, but kubelet still knows its device plugin"
+        )
+    requests = manifest.requests.without(for_dra)
+    if snapshot.kubelet_minor and snapshot.kubelet_minor < 34:
+        requests = requests.without_pod_level()
     # kubelet excludes nothing, and does not align what we placed.
     usage = compute_usage(snapshot, Rules(inference=rules.inference, list_unmanaged=False))
     try:
@@ -48,48 +59,75 @@ def predict(requests: PodRequests, snapshot: Snapshot, rules: Rules) -> Predicti
         return Prediction("unknown", str(error))
     if rejection := result.rejection:
         machine = next(possible_machine_states(snapshot, usage, set(requests.total())))
-        short = list(_short(rejection, machine, usage))
-        return Prediction("refused", _cause(rejection, machine, short), rejection.reason, short)
-    if short := list(insufficient_resources(requests, snapshot)):
-        cause = "the requests of this node's pods would exceed its allocatable"
+        short = [] if rejection.cause else list(short_resources(rejection, machine, usage))
+        return Prediction("refused", cause_of(rejection, requests, machine, short), rejection.reason, short)
+    prediction = _against_totals(requests, manifest.priority, snapshot, result)
+    if prediction.verdict != "admitted":
+        return prediction
+    allocated_here = manifest.served_by_dra if manifest.node_name in ("", snapshot.node_name) else frozenset()
+    if manifest.has_claims or for_dra - allocated_here:
+        return replace(prediction, verdict="unknown", cause=_unchecked_claims(usage))
+    lacking = {name for name in requests.total() if is_extended(name)} - {*(snapshot.node_allocatable or ())}
+    if lacking and not snapshot.dra.is_complete:
+        return Prediction("unknown", f"DRA may serve {some(lacking)}, and its objects were not read")
+    return prediction
+
+
+def _requests_for_dra(manifest: PodManifest, snapshot: Snapshot) -> set[tuple[str, str]]:
+    """By container and resource. The scheduler turns to DRA where the Node's allocatable is absent or 0."""
+    served = {
+        name for name in snapshot.dra.extended_resources if not (snapshot.node_allocatable or {}).get(name)
+    }
+    asked = ((one.name, name) for one in manifest.requests.containers for name in one.amounts)
+    by_name = {
+        (container, name)
+        for container, name in asked
+        if name in served or name.startswith(_DEVICE_CLASS_PREFIX)
+    }
+    return by_name | manifest.served_by_dra
+
+
+def _against_totals(
+    requests: PodRequests, priority: int, snapshot: Snapshot, result: AdmitResult
+) -> Prediction:
+    pods, with_devices = list(identified_pods(snapshot)), result.defers_devices
+    if not (short := list(insufficient_resources(requests, snapshot, pods, with_devices=with_devices))):
+        unknown = [pod.key for pod in pods if lacks_mirror_pod(pod, snapshot.node_name)]
+        if unknown and requests.total() and any(pod.uid for pod in pods):
+            return Prediction(
+                "unknown", f"the static pod {some(unknown)} has no mirror pod, so its requests are not known"
+            )
+        return Prediction("admitted", placements=result.placements)
+    cause = "the requests of this node's pods would exceed its allocatable"
+    if priority < CRITICAL_PRIORITY:
         return Prediction("refused", cause, f"OutOf{short[0].resource}", short)
-    return Prediction("admitted", zones=result.zones)
+    staying = (pod for pod in pods if pod.priority >= priority)
+    if any(insufficient_resources(requests, snapshot, staying, with_devices=with_devices)):
+        return Prediction(
+            "refused",
+            f"{cause}, even if kubelet evicted every pod of lower priority",
+            UNEXPECTED_ADMISSION_ERROR,
+            short,
+        )
+    cause = "it is a critical pod and the node is too full, so kubelet evicts other pods to admit it"
+    return Prediction("admitted", cause, "", short, result.placements)
 
 
-def _cause(rejection: Rejection, machine: MachineState, short: list[InsufficientResource]) -> str:
-    who = f"the container {rejection.container}" if rejection.container else "the pod as a whole"
-    is_unaligned = rejection.reason == TOPOLOGY_AFFINITY_ERROR
-    if not is_unaligned:
-        cause = f"kubelet cannot give {who} what it asks for"
-    elif machine.config.policy == "single-numa-node":
-        cause = f"no single zone has all that {who} needs"
-    else:
-        cause = f"{who} cannot have each resource from the same zones, and from as few as on an empty node"
-    if not any(map(is_memory, rejection.wanted)):
-        return cause
-    if grouped := [
-        zone_name(zone) for zone, group in sorted(rejection.state.memory_groups) if len(group) > 1
-    ]:
-        return f"{cause}. Memory of {', '.join(grouped)} is in use across zones, so none of them serves alone"
-    only_memory = all(is_memory(one.resource) for one in short)
-    if only_memory and not is_unaligned and splits_a_group(rejection.state, machine.zones):
-        return f"{cause}. A zone whose memory is in use on its own cannot join others"
-    return cause
-
-
-def _short(rejection: Rejection, machine: MachineState, usage: NodeUsage) -> Iterator[InsufficientResource]:
-    is_unaligned = rejection.reason == TOPOLOGY_AFFINITY_ERROR
-    for zone in (*machine.zones, None):
-        for name, wanted in sorted(rejection.wanted.items()):
-            usable = rejection.state.usable(name)
-            by_zone = any(machine.pools[name].size) and (is_unaligned or is_memory(name))
-            free = usable.total() if zone is None else within(usable, (zone,))
-            if free < wanted and by_zone == (zone is not None):
-                holders: Counter[str] = Counter()
-                for held in usage.allocations:
-                    if held.resource == name and (zone is None or zone in held.zones):
-                        holders[held.pod] += held.amount
-                yield InsufficientResource(name, wanted, free, holders, zone)
+def _unchecked_claims(usage: NodeUsage) -> str:
+    cause = (
+        "kubelet would admit it, but its DRA claims are not checked: the scheduler decides whether they fit"
+    )
+    zones = (
+        (zone, driver, amount)
+        for zone in usage.zones
+        for driver, amount in zone.dra.items()
+        if amount.capacity
+    )
+    free = [
+        f"{one.available} of {one.capacity} of {driver} on {zone_name(zone.id)}"
+        for zone, driver, one in zones
+    ]
+    return f"{cause}. Free now are {some(free, 8)}" if free else cause
 
 
 def caveats(manifest: PodManifest, snapshot: Snapshot) -> Iterator[str]:
@@ -102,12 +140,22 @@ def caveats(manifest: PodManifest, snapshot: Snapshot) -> Iterator[str]:
         yield "The other pods' requests were not read, so the Node's totals may still refuse it."
     if unlimited := manifest.without_limit:
         yield f"The API server refuses this pod: give {', '.join(unlimited)} a limit that equals its request."
-    for name in sorted(manifest.requests.total()):
+    for_dra = _requests_for_dra(manifest, snapshot)
+    if for_dra:
+        yield (
+            f"DRA serves the request for {some({name for _, name in for_dra})}, "
+            "so kubelet does not count or align it."
+        )
+    for name in sorted(manifest.requests.without(for_dra).total()):
         known = name in (snapshot.node_allocatable or ()) or is_plugin_resource(name, snapshot)
-        if "/" in name and not known:
+        if is_extended(name) and not known:
             yield f"This node has no {name}. kubelet ignores that, but the default scheduler does not."
+    if manifest.requests.has_lost_its_class and (snapshot.kubelet_minor or 34) >= 34:
+        yield "An empty spec.resources makes the pod BestEffort, so it gets no exclusive CPUs. Remove it."
+    if manifest.requests.pod_level and not snapshot.kubelet_minor:
+        yield "kubelet's version is not known. Before 1.34 it ignores pod-level resources."
     running = {pod.key for pod in snapshot.pods if not pod.finished}
     if manifest.kind == "Pod" and f"{manifest.namespace}/{manifest.name}" in running:
         yield "A pod of this name already runs here. This is the verdict on a second one beside it."
     if manifest.has_claims:
-        yield "DRA claims are not checked."
+        yield "kubelet does not align the devices of DRA claims with the pod's CPUs."

@@ -1,11 +1,11 @@
 """kubelet's second check, after alignment: the pod's requests against the Node's allocatable."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from topo_updater.topology.requests import PodRequests
-from topo_updater.topology.snapshot import Snapshot
+from topo_updater.topology.requests import PodRequests, is_extended
+from topo_updater.topology.snapshot import Pod, Snapshot
 
 _ORDER = ("pods", "cpu", "memory", "ephemeral-storage")
 
@@ -22,15 +22,20 @@ class InsufficientResource(NamedTuple):
     """1000 where the amounts are thousandths of a CPU."""
 
 
-def insufficient_resources(requests: PodRequests, snapshot: Snapshot) -> Iterator[InsufficientResource]:
-    """What the Node's totals lack for the pod, in kubelet's order."""
+def insufficient_resources(
+    requests: PodRequests, snapshot: Snapshot, pods: Iterable[Pod], *, with_devices: bool = False
+) -> Iterator[InsufficientResource]:
+    """What the Node's totals lack for the pod beside `pods`, in kubelet's order.
+
+    The resources of device plugins count only `with_devices`, since the device manager has usually decided.
+    """
     if snapshot.node_allocatable is None:
         return
     allocatable = {**snapshot.node_allocatable, "cpu": snapshot.node_millicpus}
-    wanted, live = {**requests.total(), "pods": 1}, [pod for pod in snapshot.pods if not pod.finished]
+    wanted, live = {**requests.total(), "pods": 1}, [pod for pod in pods if not pod.finished]
     for name in sorted(wanted, key=lambda name: ((*_ORDER, name).index(name), name)):
-        # kubelet ignores an extended resource that the Node lacks, and the device manager counts its own.
-        if "/" in name and (name not in allocatable or is_plugin_resource(name, snapshot)):
+        is_ignored = is_extended(name) and name not in allocatable
+        if is_ignored or (is_plugin_resource(name, snapshot) and not with_devices):
             continue
         holders = +Counter({pod.key: 1 if name == "pods" else pod.requests.get(name, 0) for pod in live})
         if wanted[name] > (free := max(0, allocatable.get(name, 0) - holders.total())):

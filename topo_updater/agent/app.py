@@ -62,6 +62,7 @@ class Agent:
         collector = Collector(settings, informers, manager.clock)
         manager.add("GPU prober", collector.gpus, collector.gpus.names)
         self._cleanup.callback(collector.gpus.close)
+        collector.dra.start(manager, host.plugins_registry)
         kubelet = KubeletConfigReader(settings, informers)
         changed = Signal(kubelet.sources, host.kubelet_config_file)
         is_back = Signal(collector.kubelet_instance, informers.recovered)
@@ -81,7 +82,9 @@ class Agent:
             Wakeup(node_event),
             Wakeup(full_scan),
         )
-        new_input = Signal(config, kubelet.config, collector.gpus.inventory, informers.synced)
+        new_input = Signal(
+            config, kubelet.config, collector.gpus.inventory, collector.dra.dra, informers.synced
+        )
         manager.add("scanner", scanner, node_event, full_scan, new_input)
 
         # Apply: write the object when the scanner wants another one, or the API server has another one.

@@ -9,7 +9,14 @@ from topo_updater.runtime import Manager, RateLimiter, RetryError, Stopwatch, so
 _AT_ONCE = {Kind.CONFIG_INVALID, Kind.MOCK_INPUT_INVALID, Kind.RIVAL_WRITER, Kind.STARTUP_TAINT_WAITING}
 _REPEATED = {Kind.CONFIG_INVALID, Kind.MOCK_INPUT_INVALID, Kind.STARTUP_TAINT_WAITING}
 # These are harmless, or hit every node at once while the API server is in trouble.
-_NEVER = {Kind.API_UNREACHABLE, Kind.CRD_MISSING, Kind.NODE_MISSING, Kind.WAKEUPS_UNAVAILABLE}
+_NEVER = {
+    Kind.API_UNREACHABLE,
+    Kind.CRD_MISSING,
+    Kind.NODE_MISSING,
+    Kind.WAKEUPS_UNAVAILABLE,
+    Kind.HAMI_ANNOTATION_MISSING,
+}
+_ONE_FOR_ALL = {Kind.CONTAINER_MISALIGNED}  # these come and go with the pods
 
 
 class EventRecorder:
@@ -22,7 +29,8 @@ class EventRecorder:
 
     def reconcile(self) -> float | None:
         """Sends the most urgent Event that is due."""
-        findings = {one.key: one for one in self._findings.value if one.kind not in _NEVER}
+        wanted = (one for one in self._findings.value if one.kind not in _NEVER)
+        findings = {(one.kind, "") if one.kind in _ONE_FOR_ALL else one.key: one for one in wanted}
         ages, now = self._stopwatch.ages(findings), self._clock.now()
         self._sent_at = {
             k: at for k, at in self._sent_at.items() if k in ages or now - at < timings.EVENT_REPEAT

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from topo_updater.agent.mock.advertiser import Advertised
 from topo_updater.agent.publishing.scanner import Scan
+from topo_updater.findings import Kind
 from topo_updater.runtime import Manager, Value
 from topo_updater.topology.usage import zone_name
 
@@ -38,6 +39,19 @@ class Gauges(Collector):
         yield _gauge("mock_count", "What is advertised.", advertised.counts, "resource", "transport")
         yield _gauge("watched_references", "ConfigMaps watched.", {(): advertised.config_maps})
         zones = scan.usage.zones if scan else ()
+        misaligned = kinds[Kind.CONTAINER_MISALIGNED,]
+        yield _gauge(
+            "misaligned_containers", "Containers with a device far from their CPUs.", {(): misaligned}
+        )
+        for field in ("capacity", "available"):
+            devices = {
+                (zone_name(zone.id), driver): getattr(one, field)
+                for zone in zones
+                for driver, one in zone.dra.items()
+            }
+            yield _gauge(
+                f"zone_dra_{field}", f"A DRA driver's {field} count in a zone.", devices, "zone", "driver"
+            )
         infos = {(zone_name(zone.id), name): one for zone in zones for name, one in zone.resources.items()}
         for field in ("capacity", "allocatable", "available"):
             amounts = {labels: getattr(info, field) for labels, info in infos.items()}

@@ -31,6 +31,7 @@ class HostEvents:
             manager.findings.report("inotify", [error.finding])
         root, sockets = settings.kubelet_state_dir, [path.parent for path in settings.pod_resources_sockets]
         self.kubelet_files = self._watch(root, settings.plugins_dir, *sockets)
+        self.plugins_registry = self._watch(settings.plugins_registry)
         # A ConfigMap volume swaps a link, and an editor a file, so the directory is what to watch.
         self.config_file, self.device_config_file, self.kubelet_config_file = (
             self._watch(file and file.parent)

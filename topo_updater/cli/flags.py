@@ -12,8 +12,13 @@ from topo_updater.parsing.gostyle import parse_bool
 from topo_updater.parsing.text import near_miss, printable, quoted
 
 ENV_PREFIX = "TOPO_FLAG_"  # not TOPO_UPDATER_: a Service of our name would set TOPO_UPDATER_PORT
-_KLOG_VALUES = "vmodule log_dir log_file log_file_max_size log_backtrace_at stderrthreshold"
-_KLOG_SWITCHES = "logtostderr alsologtostderr add_dir_header one_output skip_headers skip_log_headers"
+_KLOG_VALUES = (
+    "vmodule log_dir log_file log_file_max_size log_backtrace_at stderrthreshold alsologtostderrthreshold"
+)
+_KLOG_SWITCHES = (
+    "logtostderr alsologtostderr add_dir_header one_output skip_headers skip_log_headers "
+    "legacy_stderr_threshold_behavior"
+)
 _COMMON = (
     Flag("help", parse_bool, None, "show this", short="h"),
     Flag("version", parse_bool, None, "show the version"),

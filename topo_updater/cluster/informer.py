@@ -14,11 +14,11 @@ _T = TypeVar("_T")
 
 
 class Selection(NamedTuple):
-    """The objects of the collection at `path` whose `field` has `value`."""
+    """The objects of the collection at `path` whose `field` has `value`, or without a field all of them."""
 
     path: str
-    field: str
-    value: str
+    field: str = ""
+    value: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Informer(Generic[_T]):
 
     def __init__(self, client: Client, selection: Selection, project: Callable[[Json], _T]) -> None:
         self._client, self._selection, self._project = client, selection, project
-        self._selector = {"fieldSelector": f"{selection.field}={selection.value}"}
+        self._selector = {"fieldSelector": f"{selection.field}={selection.value}"} if selection.field else {}
         self._stream: Stream | None = None
         self._must_list, self._opened_at = True, -math.inf
         self._retry = Signal()
@@ -58,7 +58,7 @@ class Informer(Generic[_T]):
 
     def start(self, manager: Manager, reset_on: Signal | None = None) -> Callable[[], None]:
         """Runs it on a loop of the manager. Returns the function that stops it."""
-        name = f"informer of {self._selection.path} ({self._selection.value})"
+        name = f"informer of {self._selection.path} ({self._selection.value or 'all'})"
         # A watch may get its last event just before its timeout, and then stay silent for as long again.
         stuck_after = 2 * (timings.WATCH_TIMEOUT + timings.WATCH_TIMEOUT_MARGIN) + timings.STUCK
         loop = manager.add(name, self, self._retry, reset_on=reset_on, stuck_after=stuck_after)

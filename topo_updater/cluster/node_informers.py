@@ -83,7 +83,7 @@ class NodeInformers:
 
     def _node_resources(self) -> object:
         node = self.node.cache.only
-        return node and (node.uid, node.capacity, node.allocatable)
+        return node and (node.uid, node.capacity, node.allocatable, node.kubelet_minor)
 
     def _check_synced(self) -> None:
         node = self.node.cache

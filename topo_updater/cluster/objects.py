@@ -1,6 +1,7 @@
 """The few fields of Pods, the Node and the NodeResourceTopology that the informers keep."""
 
 import math
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,6 +13,7 @@ from topo_updater.formats.nrt import content_of
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.quantity import parse_quantity
 from topo_updater.topology.requests import PodRequests, pod_requests
+from topo_updater.topology.snapshot import STATIC_POD_PRIORITY
 
 FIELD_MANAGER = "topo-updater"
 _EXPORTERS = (FIELD_MANAGER, "nfd-topology-updater", "resource-topology-exporter")
@@ -37,6 +39,9 @@ class ApiPod:
     owner_uid: str
     """For an exporter's pod, its DaemonSet."""
     created: str
+    priority: int
+    pending: bool
+    is_dra_driver: bool
 
     @classmethod
     def of(cls, pod: Json) -> "ApiPod":
@@ -45,7 +50,8 @@ class ApiPod:
         static_uid = (metadata.get("annotations") or {}).get("kubernetes.io/config.mirror")
         admitted = "startTime" in status or status.get("phase") == "Running"
         finished = status.get("phase") in ("Succeeded", "Failed")
-        requests, statuses = _requests({} if finished else pod["spec"]), status.get("containerStatuses") or ()
+        spec = {} if finished else pod["spec"]
+        requests, statuses = _requests(spec, status), status.get("containerStatuses") or ()
         owners = (owner["uid"] for owner in metadata.get("ownerReferences") or () if exporter)
         return cls(
             uid=static_uid or metadata["uid"],
@@ -58,6 +64,9 @@ class ApiPod:
             exporter=exporter,
             owner_uid=next(owners, ""),
             created=metadata.get("creationTimestamp", "") if exporter else "",
+            priority=STATIC_POD_PRIORITY if static_uid else spec.get("priority") or 0,
+            pending=status.get("phase", "Pending") == "Pending",
+            is_dra_driver=_is_dra_driver(spec),
         )
 
 
@@ -67,9 +76,18 @@ def _exporter(pod: Json) -> str:
     return next((name for name in _EXPORTERS if name in programs), "")
 
 
-def _requests(spec: Json) -> PodRequests:
+def _is_dra_driver(spec: Json) -> bool:
+    """CSI drivers and some device plugins mount plugins_registry too, but a flag or a mount tells them."""
+    paths = " ".join((volume.get("hostPath") or {}).get("path", "") for volume in spec.get("volumes") or ())
+    if "/plugins_registry" not in paths or "/device-plugins" in paths:
+        return False
+    lines = (one.get(key) or () for one in spec.get("containers") or () for key in ("command", "args"))
+    return not any("kubelet-registration-path" in word for line in lines for word in line)
+
+
+def _requests(spec: Json, status: Json) -> PodRequests:
     with suppress(BadInputError):  # an exponent beyond any real amount
-        return pod_requests(spec)
+        return pod_requests(spec, status)
     return pod_requests({})
 
 
@@ -89,6 +107,7 @@ class ApiNode:
     is_ready: bool
     claim: str
     """The name of the Karpenter NodeClaim that owns it."""
+    kubelet_minor: int | None
     version: str = field(compare=False)
 
     def has_taint(self, key: str) -> bool:
@@ -102,6 +121,7 @@ class ApiNode:
         claims = (one["name"] for one in metadata.get("ownerReferences") or () if one["kind"] == "NodeClaim")
         conditions = {one["type"]: one["status"] for one in status.get("conditions") or ()}
         addresses = (one["address"] for one in status.get("addresses") or () if one["type"] == "InternalIP")
+        release = re.match(r"v?1\.([0-9]{1,3})\b", (status.get("nodeInfo") or {}).get("kubeletVersion", ""))
         return cls(
             uid=metadata["uid"],
             capacity=amounts(status.get("capacity")),
@@ -114,6 +134,7 @@ class ApiNode:
             taints=tuple((node.get("spec") or {}).get("taints") or ()),
             is_ready=conditions.get("Ready") == "True",
             claim=next(claims, ""),
+            kubelet_minor=int(release[1]) if release else None,
             version=metadata.get("resourceVersion", ""),
         )
 

@@ -1,4 +1,4 @@
-"""One-off questions that only `doctor` asks."""
+"""One-off questions to the API server, most of which only `doctor` asks."""
 
 from collections.abc import Iterator
 from urllib.parse import quote
@@ -37,8 +37,12 @@ def read_node_claim(client: Client, name: str) -> NodeClaim:
     """Reads a Karpenter NodeClaim. Raises ApiError."""
     claim = client.call("GET", f"/apis/karpenter.sh/v1/nodeclaims/{quote(name, safe='')}")
     spec, conditions = claim.get("spec") or {}, (claim.get("status") or {}).get("conditions") or ()
+    drivers = ((claim.get("metadata") or {}).get("annotations") or {}).get(
+        "karpenter.sh/requested-dra-drivers", ""
+    )
     return NodeClaim(
         registered=any((one["type"], one["status"]) == ("Registered", "True") for one in conditions),
         startup_taints=spec.get("startupTaints") or (),
         requests=amounts((spec.get("resources") or {}).get("requests")),
+        dra_drivers=drivers.replace(",", " ").split(),
     )

@@ -7,20 +7,24 @@ from functools import partial
 
 from topo_updater.cluster.node_informers import NodeInformers
 from topo_updater.collect.allocatable_cache import AllocatableCache, DeviceSigns
+from topo_updater.collect.dra import DraReader
 from topo_updater.collect.guards import AdmissionGuard, ApiPods, IncompleteReplyError, RestartGuard
 from topo_updater.config.settings import Settings
 from topo_updater.findings import Finding, Kind
-from topo_updater.formats.nrt import Nrt, zone_resource_names
+from topo_updater.formats.nrt import Nrt, unhealthy_devices
+from topo_updater.host.cores import read_cores
 from topo_updater.host.locator import Locator
 from topo_updater.host.numa import read_machine
 from topo_updater.host.nvidia import GpuProber
 from topo_updater.host.tree import Tree
 from topo_updater.kubelet.pod_resources import KubeletInstance, PodResourcesClient
-from topo_updater.kubelet.state_files import CPU_STATE, DEVICE_STATE, MEMORY_STATE, StateFiles
+from topo_updater.kubelet.state_files import CPU_STATE, DEVICE_STATE, DRA_STATE, MEMORY_STATE, StateFiles
 from topo_updater.runtime import Clock, Value
+from topo_updater.topology.dra import claimed_devices
 from topo_updater.topology.history import carry_history
 from topo_updater.topology.rules import Inference
-from topo_updater.topology.snapshot import KubeletConfig, Pod, Resources, Snapshot
+from topo_updater.topology.snapshot import Dra, KubeletConfig, Pod, Resources, Snapshot
+from topo_updater.topology.static_pods import lacks_mirror_pod
 
 
 class Collector:
@@ -41,6 +45,7 @@ class Collector:
         self._previous: Snapshot | None = None
         self.allocatable = AllocatableCache(clock)
         self.gpus = GpuProber(settings.procfs_root, settings.nvidia_driver_root, clock)
+        self.dra = DraReader(informers, settings.plugins_registry)
         self.kubelet_instance: Value[KubeletInstance | None] = Value(None)
         """Fires when kubelet first answers, and when it has restarted."""
         self.awaits_gpus = False
@@ -54,7 +59,8 @@ class Collector:
     def hardware(self, config: KubeletConfig | None) -> Snapshot:
         """A Snapshot without kubelet's part. Raises FindingError."""
         machine, findings = read_machine(self.sysfs, self._procfs)
-        bare = Snapshot(self._informers.node_name, machine, config, findings=tuple(findings))
+        cores = read_cores(self.sysfs, frozenset[int]().union(*(node.cpus for node in machine)))
+        bare = Snapshot(self._informers.node_name, machine, config, findings=tuple(findings), cores=cores)
         if not (node := self._informers.node.cache.only):
             return bare
         return replace(
@@ -62,6 +68,7 @@ class Collector:
             node_capacity=node.capacity,
             node_allocatable=node.allocatable,
             node_millicpus=node.millicpus,
+            kubelet_minor=node.kubelet_minor,
         )
 
     def collect(self, config: KubeletConfig | None, inference: Inference, last_nrt: Nrt | None) -> Snapshot:
@@ -69,22 +76,28 @@ class Collector:
 
         `last_nrt` tells which resources are bound to zones. Without it, the published object does.
         """
+        dra = self.dra.dra.value or Dra(is_complete=False)
         with closing(self._kubelet):
-            snapshot, unreadable = self._ask_kubelet(self.hardware(config))
+            snapshot, unreadable = self._ask_kubelet(replace(self.hardware(config), dra=dra))
         offered, gpus = snapshot.allocatable or Resources(), self.gpus.inventory.value
         devices = self._locator.locate(offered.devices, snapshot.machine, inference, gpus)
+        dra = replace(dra, devices=self._locator.locate_dra(dra.devices, snapshot.machine, gpus))
+        self.dra.claims.set(frozenset(one.claim for one in claimed_devices(snapshot)))
         self.gpus.names.set(names := self._locator.gpu_names)
         self.awaits_gpus = bool(names) and not gpus.has_answered
         findings = (
             *snapshot.findings,
             *unreadable,
+            *self._kubelet.findings(),
             *_contradictions(config, offered),
             *(gpus.findings if gpus.unknown(names) else ()),
         )
-        snapshot = replace(snapshot, allocatable=replace(offered, devices=devices), findings=findings)
+        snapshot = replace(
+            snapshot, allocatable=replace(offered, devices=devices), dra=dra, findings=findings
+        )
         published = self._informers.nrt.cache.only
-        zone_bound = zone_resource_names(last_nrt or (published.content if published else {}))
-        self._previous = replace(snapshot, history=carry_history(self._previous, snapshot, zone_bound))
+        unhealthy = unhealthy_devices(last_nrt or (published.content if published else {}))
+        self._previous = replace(snapshot, history=carry_history(self._previous, snapshot, unhealthy))
         return self._previous
 
     def _ask_kubelet(self, snapshot: Snapshot) -> tuple[Snapshot, list[Finding]]:
@@ -96,7 +109,10 @@ class Collector:
         self._admission.check(snapshot, self._previous, api_pods)
 
         checkpoint = self._files.checkpoint_identity()
-        state, unreadable = self._files.read()
+        state, unreadable = self._files.read(
+            static_requests=api_pods is not None
+            and any(lacks_mirror_pod(pod, snapshot.node_name) for pod in snapshot.pods)
+        )
         if instance != self._restart.trusted:
             self.allocatable.clear()
         signs = DeviceSigns(self._files.plugin_sockets(), snapshot.node_allocatable, state, checkpoint)
@@ -105,22 +121,31 @@ class Collector:
             raise IncompleteReplyError
         snapshot = replace(snapshot, allocatable=offered, state=state)
         self._restart.check(instance, snapshot, self._previous, api_pods)
-        return snapshot, self._about_managers_in_use(unreadable, offered)
+        return snapshot, self._about_managers_in_use(unreadable, offered, dra=bool(snapshot.dra.devices))
 
     def _with_api_fields(self, listed: tuple[Pod, ...], api_pods: ApiPods) -> tuple[Pod, ...]:
         """A pod that has left the API server, and not yet List, keeps the fields that it had."""
         earlier = {pod.key: pod for pod in self._previous.pods} if self._previous else {}
-        known = ((pod, (api_pods or {}).get(pod.key) or earlier.get(pod.key) or pod) for pod in listed)
-        return tuple(
-            Pod(pod.namespace, pod.name, pod.containers, its.uid, its.finished, its.requests)
-            for pod, its in known
-        )
+        pods = []
+        for pod in listed:
+            its = (current := (api_pods or {}).get(pod.key)) or earlier.get(pod.key) or pod
+            pending = current.pending if current else api_pods is not None
+            fields = its.uid, its.finished, its.requests, its.priority, pending
+            pods.append(Pod(pod.namespace, pod.name, pod.containers, *fields, pod.resources))
+        return tuple(pods)
 
-    def _about_managers_in_use(self, unreadable: Mapping[str, Finding], offered: Resources) -> list[Finding]:
+    def _about_managers_in_use(
+        self, faults: Mapping[str, Finding], offered: Resources, *, dra: bool
+    ) -> list[Finding]:
         # kubelet offers its very first devices a moment before it creates their checkpoint.
         devices = ((self._previous and self._previous.allocatable) or offered).devices
-        in_use = {CPU_STATE: offered.cpus, MEMORY_STATE: offered.memory, DEVICE_STATE: devices}
-        return [finding for name, finding in unreadable.items() if in_use[name]]
+        in_use = {
+            CPU_STATE: offered.cpus,
+            MEMORY_STATE: offered.memory,
+            DEVICE_STATE: devices,
+            DRA_STATE: dra,
+        }
+        return [finding for name, finding in faults.items() if in_use.get(name)]
 
 
 def _contradictions(config: KubeletConfig | None, offered: Resources) -> list[Finding]:

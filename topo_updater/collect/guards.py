@@ -88,7 +88,7 @@ class RestartGuard:
         return f"it does not yet list {some(missing)}" if missing else ""
 
     def _without_api_pods(self, now: Snapshot, before: Snapshot | None) -> str:
-        state, listed = now.state, [one.resources for pod in now.pods for one in pod.containers]
+        state, listed = now.state, [one for pod in now.pods for one in pod.all_resources]
         missing = {pod.key for pod in (before.pods if before else ())} - {pod.key for pod in now.pods}
         # kubelet drops the CPUs of dead pods once it has all pods, but their devices only at an admission.
         cpus = {cpu for resources in listed for cpu in resources.cpus}

@@ -15,7 +15,7 @@ from topo_updater.config.settings import Settings
 from topo_updater.findings import Finding, FindingError, Kind
 from topo_updater.formats.snapshot import SavedSnapshot
 from topo_updater.host.udev import describe_pci
-from topo_updater.runtime import Clock, Manager, RetryError, Wakeup, timings
+from topo_updater.runtime import Clock, Manager, RetryError, Signal, Wakeup, timings
 from topo_updater.topology.snapshot import Snapshot
 
 _NO_API = Finding(
@@ -40,12 +40,18 @@ class NodeInspection:
         self._kubelet_config = KubeletConfigReader(settings, self.informers)
         self._config_findings: list[Finding] = []
         self._collector = Collector(settings, self.informers, clock, every_device=True)
+        self.dra = self._collector.dra
 
     def snapshot(self) -> Snapshot:
         """Reads everything anew, the API server included."""
         with ThreadPoolExecutor() as pool:  # a dead API server costs one deadline, not three
             list(pool.map(Informer.list_once, self.informers.all))
         self._read_kubelet_config()
+        self.dra.read_once()
+        snapshot = self._collect()
+        if not (snapshot.dra.devices and self.dra.claims.value):
+            return snapshot
+        self.dra.read_once()  # only now are the claims known
         return self._collect()
 
     def once(self) -> SavedSnapshot:
@@ -58,6 +64,7 @@ class NodeInspection:
         manager, gpus, changed = Manager(self.clock), self._collector.gpus, Wakeup(self.informers.changed)
         self.informers.start(manager)
         manager.add("GPU prober", gpus, gpus.names)
+        self.dra.start(manager, Signal())
         manager.start()
         while True:
             full_scan_at = self.clock.now() + timings.DUMP_WATCH_FULL_SCAN
@@ -87,7 +94,7 @@ class NodeInspection:
         if probe_gpus and self._collector.awaits_gpus:
             self._collector.gpus.probe()
             snapshot = self._wait_for_kubelet()
-        api = self.informers.findings() if self.informers.all else [_NO_API]
+        api = [*self.informers.findings(), *self.dra.findings()] if self.informers.all else [_NO_API]
         return replace(snapshot, findings=(*snapshot.findings, *api, *self._config_findings))
 
     def _wait_for_kubelet(self) -> Snapshot:

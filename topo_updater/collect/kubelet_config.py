@@ -1,11 +1,14 @@
 """Keeps kubelet's configuration current, from its /configz endpoint or else from its files."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 
 import structlog
 
+from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.node_informers import NodeInformers
+from topo_updater.cluster.queries import can_i
 from topo_updater.config.settings import Settings
 from topo_updater.findings import Finding, Kind
 from topo_updater.kubelet.config_files import ConfigFiles
@@ -54,14 +57,24 @@ class KubeletConfigReader:
             log.info(
                 "using kubelet's config files, which may miss its flags", cause=failures[0].finding.message
             )
-        after_outage = self._informers.since_outage() < timings.CONFIGZ_WAIT_AFTER_OUTAGE
-        awaits_configz = bool(failures) and (failures[0].http_status != 403 or after_outage)
-        self._served_by = source
-        self.config.set(replace(config, awaits_configz=awaits_configz))
+        status = failures[0].http_status if failures else None
+        is_recent = self._informers.since_outage() < timings.CONFIGZ_WAIT_AFTER_OUTAGE
+        follows_outage = bool(is_recent and status and (status != 403 or self._may_read_configz()))
+        self._served_by, awaits_configz = source, follows_outage or status not in (None, 403)
+        self.config.set(replace(config, awaits_configz=awaits_configz, follows_outage=follows_outage))
         if awaits_configz:
             raise RetryError(timings.CONFIGZ_FALLBACK_BACKOFF)
         at_least = 0 if config.from_files else timings.CONFIGZ_INTERVAL
         return max(settings.sleep_interval, at_least) if settings.sleep_interval > 0 else None
+
+    def _may_read_configz(self) -> bool:
+        """Whether RBAC allows it, or cannot be asked. Before 1.33, kubelet checks only nodes/proxy."""
+        node = self._informers.node.cache.only
+        is_older = node and node.kubelet_minor and node.kubelet_minor < 33
+        with suppress(ApiError):
+            needs = ["nodes/proxy"] if is_older else ["nodes/configz", "nodes/proxy"]
+            return any(can_i(self._informers.client, "get", resource) for resource in needs)
+        return True
 
     def _sources(self) -> list[str | ConfigFiles]:
         settings, node = self._settings, self._informers.node.cache.only

@@ -8,7 +8,7 @@ from pathlib import Path
 from topo_updater.cluster.config_maps import ConfigMapInformers, Data
 from topo_updater.cluster.objects import ApiNode
 from topo_updater.config.settings import Settings
-from topo_updater.host.dev import folder_to_watch, match_devices
+from topo_updater.host.dev import folders_to_watch, match_devices
 from topo_updater.mock.config import Hami, Mock
 from topo_updater.mock.desired import DesiredState, Inputs, bad_input, desired_state
 from topo_updater.mock.vendors import Vendor, configured_vendors
@@ -48,10 +48,14 @@ class MockInputs:
                 bad_input("HAMi's device config" if file else f"the ConfigMap {min(of_hami)}", error)
             )
         patterns = {device.path for one in resources for device in one.devices}
-        self.watch_devices(sorted({folder_to_watch(dev_root, pattern) for pattern in patterns}))
+        self.watch_devices(
+            sorted({one for pattern in patterns for one in folders_to_watch(dev_root, pattern)})
+        )
         devices = {pattern: match_devices(dev_root, pattern) for pattern in patterns}
         zones = {zone.id for zone in snapshot.machine}
-        inputs = Inputs(node.labels, node.annotations, node.capacity, config_maps, vendors, devices, zones)
+        inputs = Inputs(
+            node.labels, node.annotations, node.capacity, config_maps, vendors, devices, zones, snapshot.dra
+        )
         state = desired_state(config, inputs)
         return replace(state, findings=[*findings, *state.findings], basis=basis)
 

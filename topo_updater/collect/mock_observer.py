@@ -46,6 +46,7 @@ class MockObserver:
             held_ids=held,
             in_use=None if pods is None else requested,
             rival=self._rival(name, offered, held, own_socket),
+            kubelet_minor=node.kubelet_minor,
         )
 
     def _rival(self, name: str, offered: tuple[DeviceGroup, ...], held: Set[str], own: Path | None) -> str:

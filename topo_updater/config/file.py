@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ class Config(Model):
     """The whole file."""
 
     exclude_list: Mapping[str, tuple[str, ...] | None] = Field(default_factory=dict)
+    resource_exclude: Mapping[str, tuple[str, ...] | None] = Field(default_factory=dict)
+    """RTE's name for the same."""
     pod_exclude: tuple[PodPattern, ...] = ()
     kubelet: KubeletOverride = Field(default_factory=KubeletOverride)
     inference: Inference = Field(default_factory=Inference)
@@ -60,7 +63,8 @@ def config_of(documents: list[Any]) -> Config:
 
 def rules_of(settings: Settings, config: Config) -> Rules:
     """The part of the flags and the config that shapes this node's object."""
-    excluded = (name for node in ("*", settings.node_name) for name in config.exclude_list.get(node) or ())
+    lists = product((config.exclude_list, config.resource_exclude), ("*", settings.node_name))
+    excluded = (name for by_node, node in lists for name in by_node.get(node) or ())
     return Rules(
         excluded_resources=frozenset(excluded),
         excluded_pods=config.pod_exclude,
@@ -68,6 +72,7 @@ def rules_of(settings: Settings, config: Config) -> Rules:
         inference=config.inference,
         list_unmanaged=settings.list_unmanaged,
         fingerprint=settings.pods_fingerprint_method if settings.pods_fingerprint else None,
+        fingerprint_pending=settings.pods_fingerprint_pending,
     )
 
 

@@ -156,6 +156,7 @@ class Settings:
     pods_fingerprint_method: FingerprintMethod = _object(
         one_of(*get_args(FingerprintMethod)), "all", "all or with-exclusive-resources"
     )
+    pods_fingerprint_pending: bool = _object(parse_bool, "true", "count Pending pods in the fingerprint")
     list_unmanaged: bool = _object(
         parse_bool, "true", "under single-numa-node, list unmanaged cpu and memory"
     )
@@ -163,9 +164,7 @@ class Settings:
     kubelet_state_dir: Path | None = _kubelet(
         _optional_path, lambda: _host_path("/var/lib/kubelet"), "kubelet's root; else [/host-]var/lib/kubelet"
     )
-    manager_state_files: bool = _kubelet(
-        parse_bool, "true", "read the CPU and memory state in kubelet's root"
-    )
+    manager_state_files: bool = _kubelet(parse_bool, "true", "read the state files in kubelet's root")
     podresources_socket: Path | None = _kubelet(
         _socket, "", "else pod-resources/kubelet.sock in kubelet's root"
     )
@@ -211,6 +210,11 @@ class Settings:
         """kubelet's device-plugins directory."""
         root = self.kubelet_state_dir or Path(_host_path("/var/lib/kubelet"))
         return self.device_plugins_dir or root / "device-plugins"
+
+    @property
+    def plugins_registry(self) -> Path | None:
+        """The directory in which DRA drivers register with kubelet."""
+        return self.kubelet_state_dir and self.kubelet_state_dir / "plugins_registry"
 
     @property
     def pod_resources_sockets(self) -> list[Path]:

@@ -20,6 +20,7 @@ CHECKS: dict[str, Callable[[CheckContext], Iterator[Fault]]] = {
     "rival-writer": publishing.rival_writer,
     "published-object": publishing.published_object,
     "mock-resources": mock.mock_resources,
+    "device-lists": mock.device_lists,
     "startup-taint": mock.startup_taint,
     "plugin-tolerations": mock.plugin_tolerations,
     "karpenter": mock.karpenter,

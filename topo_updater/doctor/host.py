@@ -14,9 +14,9 @@ def kubelet_socket(context: CheckContext) -> Iterator[Fault]:
 
 
 def kubelet_state(context: CheckContext) -> Iterator[Fault]:
-    """Whether kubelet's state files can be read."""
+    """Whether kubelet's state files can be read, and we understand all that it says."""
     context.need_kubelet()
-    return context.faults(Kind.KUBELET_STATE_UNREADABLE)
+    return context.faults(Kind.KUBELET_STATE_UNREADABLE, Kind.KUBELET_CONTENT_UNKNOWN, Kind.KUBELET_CPUS_LOST)
 
 
 def kubelet_config(context: CheckContext) -> Iterator[Fault]:

@@ -10,15 +10,19 @@ from topo_updater.cluster.queries import can_i, plugin_daemon_sets, read_node_cl
 from topo_updater.collect.mock_observer import MockObserver
 from topo_updater.config.file import uses_mock
 from topo_updater.doctor.context import CheckContext, Fault, SkippedError
+from topo_updater.findings import Kind
 from topo_updater.formats.record import RECORD_ANNOTATION, parse_record
 from topo_updater.karpenter.initialization import INITIALIZED_LABEL, NodeClaim, obstacles
 from topo_updater.karpenter.overlay import POOL_LABEL
 from topo_updater.kubelet.plugin_sockets import is_topo_updater, other_live_socket
 from topo_updater.mock.desired import bad_input
-from topo_updater.mock.plan import plan
+from topo_updater.mock.device_list import is_mock_id
+from topo_updater.mock.plan import plan, reports_device_health
 from topo_updater.mock.taint import runs_on, tolerates, waiting_finding, waits_for
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import printable, some
+
+_LONG_LIST = 1000  # with all of them held, a stall takes about half a second
 
 
 def mock_resources(context: CheckContext) -> Iterator[Fault]:
@@ -28,7 +32,9 @@ def mock_resources(context: CheckContext) -> Iterator[Fault]:
         raise SkippedError("none is configured")
     context.need_kubelet()
     node, state, pods = context.node(), context.desired, context.api().pods.cache.items
-    yield from map(Fault.of, state.findings)
+    # A node without cards rightly has no annotation.
+    hints = [one for one in state.findings if one.key == (Kind.HAMI_ANNOTATION_MISSING, "")]
+    yield from (Fault.of(one) for one in state.findings if one not in hints)
     try:
         record = parse_record(node.annotations.get(RECORD_ANNOTATION))
     except BadInputError as error:
@@ -55,6 +61,26 @@ def mock_resources(context: CheckContext) -> Iterator[Fault]:
         elif count and desired.healthy and shown != count:
             message = f"the Node has {shown or 'no'} {name}, and should have {count}"
             yield _not_shown(message, settings.plugins_dir, by_plugin=bool(result.device_list))
+    if hints and not state.resources:
+        raise SkippedError(str(hints[0]).removesuffix("."))
+
+
+def device_lists(context: CheckContext) -> Iterator[Fault]:
+    """The device plugins whose lists are long enough to stall this kubelet."""
+    context.need_kubelet()
+    if not reports_device_health(context.node().kubelet_minor):
+        raise SkippedError("long lists stall only kubelet 1.36 and newer")
+    offered = context.snapshot.allocatable.devices if context.snapshot.allocatable else {}
+    for name, groups in sorted(offered.items()):
+        if (count := sum(len(group.ids) for group in groups)) > _LONG_LIST:
+            fix = "Make its plugin count in larger units"
+            if is_mock_id(next(iter(groups[0].ids))):
+                fix = "Drain the node and set transport: node-status"
+            yield Fault(
+                f"{printable(name)} has {count} device IDs. While pods hold many, this kubelet can stall for "
+                "seconds after a restart, and it writes each held ID into the pod's status",
+                f"{fix}, or switch off kubelet's feature gate ResourceHealthStatus",
+            )
 
 
 def _not_shown(message: str, folder: Path, *, by_plugin: bool) -> Fault:
@@ -109,7 +135,12 @@ def karpenter(context: CheckContext) -> Iterator[Fault]:
         unread = "" if node.claim else "no NodeClaim owns the Node"
     except ApiError as error:
         unread = f"its NodeClaim was not read ({error})"
-    faults = [Fault(*one) for one in obstacles(node.is_ready, node.taints, node.allocatable, claim)]
+    faults = [
+        Fault(*one)
+        for one in obstacles(
+            node.is_ready, node.taints, node.allocatable, claim, context.snapshot.dra.drivers
+        )
+    ]
     yield from faults
     if unread:
         keys = some(one.get("key", "") for one in node.taints) or "none"
@@ -118,5 +149,5 @@ def karpenter(context: CheckContext) -> Iterator[Fault]:
     elif not faults:
         yield Fault(
             "the node is not initialized, though it meets each condition",
-            "See Karpenter's log, and any DRA driver",
+            "See Karpenter's log",
         )

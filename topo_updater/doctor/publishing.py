@@ -44,6 +44,16 @@ def permissions(context: CheckContext) -> Iterator[Fault]:
         change = "update" if can_i(client, "update", _NRT) else "patch"
         needs += [(verb, _NRT, "the object cannot be written") for verb in ("create", change)]
         needs.append(("watch", _NRT, "an edit by another is repaired only on the timer"))
+    if context.inspection.dra.has_driver():
+        needs += [
+            ("watch", "resourceslices.resource.k8s.io", "DRA devices are not counted"),
+            ("watch", "deviceclasses.resource.k8s.io", "a mock resource may shadow one that DRA serves"),
+            (
+                "get",
+                "resourceclaims.resource.k8s.io",
+                "a claim with admin access counts as holding its devices",
+            ),
+        ]
     if uses_mock(settings, context.config):
         needs.append(("patch", "nodes/status", "large mock resources cannot be advertised"))
     if mock.startup_taint:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
+from topo_updater.parsing.text import whole_number
 from topo_updater.topology.container_zones import (
     METADATA_ATTRIBUTE,
     VECTOR_ATTRIBUTE,
     encode_container_zones,
 )
-from topo_updater.topology.cpus import zone_of_cpus
-from topo_updater.topology.fingerprint import fingerprint
+from topo_updater.topology.cpus import threads_per_core, zone_of_cpus
+from topo_updater.topology.fingerprint import fingerprint, fingerprinted_pods
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import KubeletConfig, Snapshot
 from topo_updater.topology.usage import NodeUsage, Zone, zone_name
@@ -73,11 +74,12 @@ def build_nrt(snapshot: Snapshot, usage: NodeUsage, rules: Rules) -> Nrt:
     """The object that the node should have."""
     config = snapshot.config
     attributes = _policy_attributes(config) if config else {}
+    attributes |= _manager_attributes(snapshot)
     vectors: dict[int, str] = {}
     if usage.node_wide:
         attributes["nodeWideResources"] = ",".join(usage.node_wide)
     if rules.fingerprint and snapshot.allocatable:
-        pods = [pod for pod in snapshot.pods if not rules.excludes(pod.namespace, pod.name)]
+        pods = fingerprinted_pods(snapshot, rules)
         attributes["nodeTopologyPodsFingerprint"] = fingerprint(pods, rules.fingerprint)
         attributes["nodeTopologyPodsFingerprintMethod"] = rules.fingerprint
         if config and config.policy == "single-numa-node":
@@ -104,6 +106,36 @@ def zone_resource_names(nrt: Mapping[str, Any]) -> set[str]:
     return {resource["name"] for zone in nrt.get("zones") or [] for resource in zone.get("resources") or []}
 
 
+def unhealthy_devices(nrt: Mapping[str, Any]) -> dict[str, dict[int, int]]:
+    """For each resource that an object lists, its capacity less its allocatable by zone, without zeros."""
+    unhealthy: dict[str, dict[int, int]] = {}
+    for zone_id, zone in enumerate(nrt.get("zones") or []):
+        for resource in zone.get("resources") or []:
+            capacity, allocatable = (
+                whole_number(str(resource.get(key))) or 0 for key in ("capacity", "allocatable")
+            )
+            unhealthy.setdefault(resource["name"], {}).update(
+                {zone_id: capacity - allocatable} if capacity > allocatable else {}
+            )
+    return unhealthy
+
+
+def _manager_attributes(snapshot: Snapshot) -> dict[str, str]:
+    """What admission depends on, and amounts cannot say. An attribute without a value is left out."""
+    config, offered = snapshot.config, snapshot.allocatable
+    if not (config and offered):
+        return {}
+    attributes = {
+        "cpuManagerPolicy": "static" if offered.cpus else "none",
+        "cpuManagerPolicyOptions": ",".join(sorted(config.options - config.topology_options)),
+        "memoryManagerPolicy": "Static" if offered.memory else "None",
+        "topologyManagerPolicyOptions": ",".join(sorted(config.topology_options)),
+        "podLevelResourceManagers": "true" if config.pod_level_managers else "",
+        "threadsPerCore": str(threads_per_core(snapshot) or ""),
+    }
+    return {name: value for name, value in attributes.items() if value}
+
+
 def _policy_attributes(config: KubeletConfig) -> dict[str, str]:
     limit = {"topologyManagerMaxNUMANodes": str(config.max_numa_nodes)} if config.max_numa_nodes else {}
     return {"topologyManagerPolicy": config.policy, "topologyManagerScope": config.scope, **limit}
@@ -117,6 +149,9 @@ def _legacy_policy(config: KubeletConfig) -> str:
 
 def _zone(zone: Zone, vector: str | None) -> NrtZone:
     attributes = {f"inferred/{name}": f"{a.available}/{a.allocatable}" for name, a in zone.inferred.items()}
+    attributes |= {f"dra/{driver}": f"{a.available}/{a.capacity}" for driver, a in zone.dra.items()}
+    if zone.memory_group:
+        attributes["memoryGroup"] = ",".join(map(zone_name, zone.memory_group))
     if vector:
         attributes[VECTOR_ATTRIBUTE] = vector
     fields: NrtZone = {"name": zone_name(zone.id), "type": "Node"}

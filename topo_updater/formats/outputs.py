@@ -44,6 +44,8 @@ class ZoneV1(TypedDict):
     distances: dict[str, int]
     resources: list[ResourceV1]
     inferred: list[ResourceV1]
+    dra: list[ResourceV1]
+    """By driver."""
 
 
 class DeviceV1(TypedDict):
@@ -78,6 +80,21 @@ class ClaimV1(TypedDict):
     claim: str
 
 
+class DraDeviceV1(TypedDict):
+    """A device of one of the node's ResourceSlices."""
+
+    driver: str
+    pool: str
+    device: str
+    free: bool
+    heldBy: list[str]
+    partition: bool
+    zone: str | None
+    source: str
+    pciAddress: str
+    note: str
+
+
 class DumpV1(TypedDict):
     """The output of `dump`."""
 
@@ -87,6 +104,7 @@ class DumpV1(TypedDict):
     nodeWideResources: list[str]
     devices: list[DeviceV1]
     claims: list[ClaimV1]
+    draDevices: list[DraDeviceV1]
     pods: list[str]
     findings: list[FindingV1]
 
@@ -113,6 +131,8 @@ class PlacementV1(TypedDict):
 
     name: str
     zones: list[list[str]]
+    cpus: str
+    """Its exclusive CPUs, if it gets some and they are certain."""
 
 
 class PodV1(TypedDict):

@@ -4,13 +4,13 @@ The models are filled from the internal types of `topology/` by attribute, and t
 when an internal field gets another name, the field here takes that name too, with the old one as its alias.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from topo_updater.findings import Kind
 from topo_updater.topology.rules import FingerprintMethod, Inference, PodPattern
-from topo_updater.topology.snapshot import Policy, Scope
+from topo_updater.topology.snapshot import Policy, Scope, Source
 
 _Int = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 _ByKey = AfterValidator(lambda mapping: dict(sorted(mapping.items())))  # a tool may reorder the keys
@@ -34,6 +34,14 @@ class _NumaNode(_V1):
     distances: Annotated[dict[_Int, _Int], _ByKey] = {}
 
 
+class _Core(_V1):
+    """A stored Core."""
+
+    cpus: Annotated[_Cpus, Field(min_length=1)]
+    socket: _Int
+    l3_cache: _Int | None = None
+
+
 class _KubeletConfig(_V1):
     """A stored KubeletConfig."""
 
@@ -43,13 +51,15 @@ class _KubeletConfig(_V1):
     manages_memory: bool = False
     max_numa_nodes: _Int | None = None
     options: _Names = []
+    topology_options: _Names = []
+    pod_level_managers: bool | None = None
 
 
 class _Location(_V1):
     """A stored Location."""
 
     zone: _Int | None = None
-    source: Literal["NVML", "procfs", "sysfs", "config", ""] = ""
+    source: Source = ""
     pci_address: str = ""
     reason: str = ""
 
@@ -96,6 +106,17 @@ class _Pod(_V1):
     uid: str = ""
     finished: bool = False
     requests: dict[str, _Int] = {}
+    priority: _Int = 0
+    pending: bool = False
+    resources: _Resources | None = None
+
+
+class _PreparedClaim(_V1):
+    """A stored PreparedClaim."""
+
+    key: str
+    pod_uids: _Names
+    devices: _Names
 
 
 class _KubeletState(_V1):
@@ -107,6 +128,38 @@ class _KubeletState(_V1):
     memory_reserved: dict[str, dict[_Int, _Int]] = {}
     memory_groups: dict[_Int, list[_Int]] = {}
     registered: dict[str, _Int] = {}
+    shared_cpus: _Cpus = []
+    pod_level: _Names = []
+    claims: list[_PreparedClaim] = []
+    static_requests: dict[str, dict[str, dict[str, _Int]]] = {}
+
+
+class _DraDevice(_V1):
+    """A stored DraDevice."""
+
+    driver: str
+    pool: str
+    name: str
+    numa_node: _Int | None = None
+    pci_address: str = ""
+    pcie_root: str = ""
+    uuid: str = ""
+    unusable: str = ""
+    consumes: dict[str, _Int] = {}
+    is_partition: bool = False
+    location: _Location | None = None
+
+
+class _Dra(_V1):
+    """A stored Dra."""
+
+    devices: list[_DraDevice] = []
+    counters: dict[str, _Int] = {}
+    extended_resources: _Names = []
+    class_resources: _Names = []
+    admin_access: _Names = []
+    drivers: _Names = []
+    is_complete: bool = True
 
 
 class _History(_V1):
@@ -114,6 +167,7 @@ class _History(_V1):
 
     zone_bound: _Names = []
     departed: dict[str, list[_DeviceGroup]] = {}
+    unhealthy: dict[str, dict[_Int, _Int]] = {}
 
 
 class _Finding(_V1):
@@ -139,6 +193,9 @@ class _Snapshot(_V1):
     node_millicpus: _Int = 0
     history: _History | None = None
     findings: list[_Finding] = []
+    cores: list[_Core] = []
+    kubelet_minor: _Int | None = None
+    dra: _Dra | None = None
 
 
 class _Rules(_V1):
@@ -151,6 +208,7 @@ class _Rules(_V1):
     inference: Inference | None = None
     list_unmanaged: bool = True
     fingerprint: FingerprintMethod | None = "all"
+    fingerprint_pending: bool = True
 
 
 class SnapshotV1(_V1):

@@ -1,9 +1,10 @@
 """Split a resource's devices by the card that they name, and find each card's zone."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from topo_updater.host.dra import locate_dra_device
 from topo_updater.host.families import (
     ANY_FAMILY,
     FAMILIES,
@@ -18,11 +19,13 @@ from topo_updater.host.pci import PciTree
 from topo_updater.host.tree import Tree
 from topo_updater.topology.idset import id_set
 from topo_updater.topology.rules import Inference, ResourceInference
-from topo_updater.topology.snapshot import DeviceGroup, Devices, Location, NumaNode
+from topo_updater.topology.snapshot import DeviceGroup, Devices, DraDevice, Location, NumaNode
 
 _MAX_ID_LENGTH = 256
 _NUMBER = re.compile(r"[0-9]{1,9}")
-_SHARE_SUFFIX = re.compile(r"(?:::|-)[0-9]+$")
+_SHARE_SUFFIXES = tuple(
+    re.compile(rf"(?:{suffix})[0-9]+$") for suffix in ("::", "/vgpu", "/gi", "-", "-(?:fake|memory|core|_)-")
+)
 
 
 def _unplaced(reason: str) -> Resolver:
@@ -41,12 +44,18 @@ class Locator:
         self._sysfs, self._every_device = sysfs, every_device
         self._inputs: object = None
         self._located: Devices = {}
-        self.gpu_names: frozenset[str] = frozenset()
-        """The NVIDIA GPUs that the located IDs name."""
+        self._dra_inputs: object = None
+        self._located_dra: tuple[DraDevice, ...] = ()
+        self._gpu_names = self._dra_gpu_names = frozenset[str]()
+
+    @property
+    def gpu_names(self) -> frozenset[str]:
+        """The NVIDIA GPUs that the located devices name."""
+        return self._gpu_names | self._dra_gpu_names
 
     def clear(self) -> None:
         """Makes the next call read sysfs again."""
-        self._inputs = None
+        self._inputs = self._dra_inputs = None
 
     def locate(
         self, devices: Devices, machine: tuple[NumaNode, ...], inference: Inference, gpus: GpuInventory
@@ -66,8 +75,20 @@ class Locator:
                     else:
                         parts.append(group)
                 located[resource] = tuple(parts)
-            self._inputs, self._located, self.gpu_names = inputs, located, frozenset(sources.gpu_names)
+            self._inputs, self._located, self._gpu_names = inputs, located, frozenset(sources.gpu_names)
         return self._located
+
+    def locate_dra(
+        self, devices: tuple[DraDevice, ...], machine: tuple[NumaNode, ...], gpus: GpuInventory
+    ) -> tuple[DraDevice, ...]:
+        """The same devices, each with its location."""
+        if (inputs := (devices, machine, gpus)) != self._dra_inputs:
+            sources = Sources(PciTree(self._sysfs, machine), gpus)
+            self._located_dra = tuple(
+                replace(one, location=locate_dra_device(sources, one)) for one in devices
+            )
+            self._dra_inputs, self._dra_gpu_names = inputs, frozenset(sources.gpu_names)
+        return self._located_dra
 
 
 def _by_card(group: DeviceGroup, rule: ResourceInference, sources: Sources) -> list[DeviceGroup]:
@@ -87,6 +108,13 @@ def _by_card(group: DeviceGroup, rule: ResourceInference, sources: Sources) -> l
     return sorted(parts, key=lambda part: (part.card, repr(part.location)))
 
 
+def _stems(device_id: str) -> Iterator[str]:
+    """The ID, and each card that it may name a share of. A share may in turn be shared, as in `CARD-3::1`."""
+    yield device_id
+    for share in dict.fromkeys([device_id, _SHARE_SUFFIXES[0].sub("", device_id)]):
+        yield from (suffix.sub("", share) for suffix in _SHARE_SUFFIXES)
+
+
 def _classifier(rule: ResourceInference, sysfs: Tree) -> Callable[[str], tuple[str, Resolver]]:
     named = {name: under(folder) for folder in reversed(NAMED_FOLDERS) for name in sysfs.names(folder)}
 
@@ -98,15 +126,13 @@ def _classifier(rule: ResourceInference, sysfs: Tree) -> Callable[[str], tuple[s
     def classify(device_id: str) -> tuple[str, Resolver]:
         if len(device_id) > _MAX_ID_LENGTH:
             return "", _UNKNOWN
-        if rule.map:
-            for key in (device_id, _SHARE_SUFFIX.sub("", device_id)):
-                if key in rule.map:
-                    return key, mapped
+        if rule.map and (keys := rule.map.keys() & _stems(device_id)):
+            return max(keys, key=len), mapped
         if _NUMBER.fullmatch(device_id):
             return (device_id, iommu_group) if rule.ids == "iommu-group" else ("", _BARE_NUMBER)
         for pattern, resolver in FAMILIES if ANY_FAMILY.fullmatch(device_id) else ():
             if match := pattern.fullmatch(device_id):
-                return match["card"], resolver
+                return match["card"], mapped if match["card"] in rule.map else resolver
         return (device_id, named[device_id]) if device_id in named else ("", _UNKNOWN)
 
     return classify

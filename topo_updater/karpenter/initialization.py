@@ -1,6 +1,6 @@
 """Karpenter's conditions for calling a node initialized, in its order. It waits without a timeout."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from topo_updater.parsing.text import printable, some
@@ -24,12 +24,17 @@ class NodeClaim:
     registered: bool
     startup_taints: Sequence[Taint]
     requests: Mapping[str, int]
+    dra_drivers: Sequence[str] = ()
 
 
 def obstacles(
-    is_ready: bool, taints: Sequence[Taint], allocatable: Mapping[str, int], claim: NodeClaim
+    is_ready: bool,
+    taints: Sequence[Taint],
+    allocatable: Mapping[str, int],
+    claim: NodeClaim,
+    dra_drivers: Set[str] = frozenset(),
 ) -> Iterator[tuple[str, str]]:
-    """Each unmet condition, under Karpenter's name for it, with its fix."""
+    """Each unmet condition, under Karpenter's name, with its fix. `dra_drivers` have a complete pool."""
     present = {(taint.get("key", ""), taint.get("effect", "")) for taint in taints}
     if not claim.registered:
         yield (
@@ -52,4 +57,11 @@ def obstacles(
         yield (
             f"ResourceNotRegistered: the NodeClaim asks for {printable(name)}, which is not allocatable",
             "Start its device plugin, or advertise it under mock in the config",
+        )
+    if missing := {*claim.dra_drivers} - dra_drivers:
+        yield (
+            "DRADriverPoolsNotPublished: we see no complete pool of ResourceSlices of "
+            f"{some(missing)} on this node",
+            "Start that DRA driver here; no mock resource can stand in. "
+            "This counts only with Karpenter's --ignore-dra-requests=false",
         )

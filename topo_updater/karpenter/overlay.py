@@ -5,14 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 from xxhash import xxh32_hexdigest
 
 from topo_updater.karpenter.initialization import INITIALIZED_LABEL
-from topo_updater.mock.config import Count, Mock
+from topo_updater.mock.config import Mock, parse_count
+from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import Model
-from topo_updater.parsing.names import LabelValue, ResourceName, is_extended_resource
-from topo_updater.parsing.text import printable, some
+from topo_updater.parsing.names import LabelValue, is_extended_resource
+from topo_updater.parsing.quantity import exact_size, parse_quantity
+from topo_updater.parsing.text import printable, quoted, some
 
 POOL_LABEL = "karpenter.sh/nodepool"
 TYPE_LABEL = "node.kubernetes.io/instance-type"
@@ -27,7 +29,30 @@ _FORBIDDEN = {
 }
 _REFUSED_KEY = re.compile(r"kubernetes\.io/hostname|(.*\.)?karpenter\.sh/(?!(nodepool|capacity-type)$).*")
 
+_HUGEPAGES = re.compile(r"hugepages-[0-9]{1,9}[KMG]i")
+
 Requirements = Mapping[str, Sequence[str]]
+
+
+def _can_be_added(resource: str) -> bool:
+    """Karpenter knows an instance type's CPUs and memory, but not its extended resources and hugepages."""
+    return is_extended_resource(resource) or bool(_HUGEPAGES.fullmatch(resource))
+
+
+def _quantity(resource: str, amount: int) -> str:
+    return str(amount) if "/" in resource else exact_size(amount)
+
+
+def _amount(resource: str, text: object) -> int:
+    if not _can_be_added(resource):
+        raise BadInputError(
+            "is not an extended resource; write domain/name outside kubernetes.io, or hugepages-2Mi"
+        )
+    if "/" in resource:
+        return parse_count(text)
+    if (size := parse_quantity(text)).denominator != 1 or not 0 <= size < 2**63:
+        raise BadInputError(f"{quoted(text)} is not a number of bytes; write it like 3Gi")
+    return int(size)
 
 
 class OverlayEntry(Model):
@@ -35,7 +60,16 @@ class OverlayEntry(Model):
 
     node_pool: LabelValue = ""
     instance_types: tuple[LabelValue, ...] = ()
-    capacity: Mapping[ResourceName, Count] = Field(default_factory=dict)
+    capacity: Mapping[str, int] = Field(default_factory=dict)
+
+    @field_validator("capacity", mode="before")
+    @classmethod
+    def _read_amounts(cls, given: Any) -> Any:
+        amounts = {}
+        for resource, text in given.items() if isinstance(given, dict) else ():
+            with prefixed(printable(resource, 80)):
+                amounts[resource] = _amount(str(resource), text)
+        return amounts or given
 
 
 @dataclass
@@ -49,7 +83,7 @@ class Overlays:
         """Adds an overlay, or merges it into the last one if that has the same requirements."""
         for name in sorted(_FORBIDDEN & capacity.keys()):
             self.warnings.append(f"{name} is left out: Karpenter on AWS voids an overlay that names it")
-        amounts = {name: str(n) for name, n in sorted(capacity.items()) if name not in _FORBIDDEN}
+        amounts = {name: _quantity(name, n) for name, n in sorted(capacity.items()) if name not in _FORBIDDEN}
         if not amounts:
             return
         terms = [
@@ -88,7 +122,7 @@ def from_nodes(nodes: Iterable[tuple[Mapping[str, str], Mapping[str, int]]]) -> 
             continue
         amounts = seen.setdefault((labels[POOL_LABEL], labels[TYPE_LABEL]), {})
         for name, amount in allocatable.items():
-            if amount and is_extended_resource(name):
+            if amount and _can_be_added(name):
                 amounts.setdefault(name, set()).add(amount)
     if skipped:
         overlays.warnings.append(
@@ -96,8 +130,8 @@ def from_nodes(nodes: Iterable[tuple[Mapping[str, str], Mapping[str, int]]]) -> 
         )
     for (pool, kind), amounts in sorted(seen.items()):
         overlays.warnings += [
-            f"{printable(kind)} nodes of {printable(pool)} have {min(values)} to {max(values)} of {name}; "
-            "the smallest is used"
+            f"{printable(kind)} nodes of {printable(pool)} have {_quantity(name, min(values))} to "
+            f"{_quantity(name, max(values))} of {name}; the smallest is used"
             for name, values in sorted(amounts.items())
             if len(values) > 1
         ]

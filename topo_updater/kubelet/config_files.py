@@ -9,7 +9,8 @@ from topo_updater.parsing.documents import read_documents
 from topo_updater.parsing.errors import BadInputError, prefixed
 
 _FIX = "point --kubelet-config-uri and --kubelet-config-dir at kubelet's own files"
-_FLAG = re.compile(r"--(cpu|memory|topology)-manager-(policy-options|policy|scope)[= ]+[\\\"']*([\w.,=-]+)")
+_VALUE = r"[= ]+[\\\"']*([\w.,=-]+)"
+_FLAG = re.compile(rf"--(cpu|memory|topology)-manager-(policy-options|policy|scope){_VALUE}")
 
 
 class ConfigFiles(NamedTuple):
@@ -32,11 +33,10 @@ def read_config_files(files: ConfigFiles) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for path in filter(None, [files.file, *drop_ins]):
         with prefixed(path, _FIX):
-            merged = _merge_patch(merged, one_configuration(read_documents(path)))
+            merged = _merge_patch(merged, one_configuration(read_documents(path, last_key_wins=True)))
     with suppress(OSError):  # only kubeadm writes it
-        merged |= _flags(
-            (files.kubelet_root / "kubeadm-flags.env").read_bytes() if files.kubelet_root else b""
-        )
+        flags = (files.kubelet_root / "kubeadm-flags.env").read_bytes() if files.kubelet_root else b""
+        merged = _with_flags(merged, re.sub(r"(?m)^\s*#.*", "", flags.decode("latin-1")))
     return merged
 
 
@@ -58,9 +58,16 @@ def _merge_patch(base: Any, patch: Any) -> Any:
     return {key: value for key, value in merged.items() if value is not None}
 
 
-def _flags(environment_file: bytes) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for manager, name, value in _FLAG.findall(re.sub(r"(?m)^\s*#.*", "", environment_file.decode("latin-1"))):
-        pairs = dict(pair.partition("=")[::2] for pair in value.split(","))
-        settings[f"{manager}Manager{name.title().replace('-', '')}"] = pairs if "options" in name else value
+def _with_flags(settings: dict[str, Any], flags: str) -> dict[str, Any]:
+    """A flag for a map replaces the whole map, except that of the feature gates."""
+    for value in re.findall(f"--feature-gates{_VALUE}", flags):
+        settings = _merge_patch(settings, {"featureGates": _pairs(value)})
+    for manager, name, value in _FLAG.findall(flags):
+        settings[f"{manager}Manager{name.title().replace('-', '')}"] = (
+            _pairs(value) if "options" in name else value
+        )
     return settings
+
+
+def _pairs(value: str) -> dict[str, str]:
+    return dict(pair.partition("=")[::2] for pair in value.split(","))

@@ -44,6 +44,7 @@ class _Document(ForeignModel):
     memory_manager_policy: Annotated[str, _Lowered] = ""
     cpu_manager_policy_options: Mapping[str, str] = Field(default_factory=dict)
     topology_manager_policy_options: Mapping[str, str] = Field(default_factory=dict)
+    feature_gates: Mapping[str, str | None] = Field(default_factory=dict)
 
 
 class _Handwritten(_Document):
@@ -88,13 +89,17 @@ def _config(document: _Document) -> KubeletConfig:
     max_numa_nodes = whole_number(written or "")
     if written is not None and max_numa_nodes is None:
         raise BadInputError(f"{_MAX_NUMA_NODES} is {quoted(written)}; write a whole number, such as 8")
+    gate = document.feature_gates.get("PodLevelResourceManagers")
+    switched_on = frozenset(name for name, value in options.items() if _is_on(value))
     return KubeletConfig(
         policy=document.topology_manager_policy or "none",
         scope=document.topology_manager_scope or "container",
         manages_cpu=document.cpu_manager_policy == "static",
         manages_memory=document.memory_manager_policy == "static",
         max_numa_nodes=max_numa_nodes,
-        options=frozenset(name for name, value in options.items() if _is_on(value)),
+        options=switched_on,
+        topology_options=switched_on.intersection(document.topology_manager_policy_options),
+        pod_level_managers=None if gate is None else _is_on(gate),
     )
 
 
@@ -119,7 +124,10 @@ def _fetch(uri: str, token_file: Path, ca_file: Path | None) -> list[Any]:
     connection = HTTPSConnection(parts.netloc, timeout=timings.CONFIGZ_TIMEOUT, context=context)
     try:
         connection.request("GET", parts.path, headers={"Authorization": f"Bearer {token}"} if token else {})
-        response = connection.getresponse()
+        try:
+            response = connection.getresponse()
+        except TimeoutError:  # kubelet has the request, and is asking the API server about our token
+            raise ConfigUnreadableError(uri, "no answer in time", 504) from None
         if response.status != 200:
             fix = {
                 401: f"; check the token in {token_file} (--api-auth-token-file)",

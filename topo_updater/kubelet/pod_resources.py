@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 
-from topo_updater.findings import FindingError, Kind
+from topo_updater.findings import Finding, FindingError, Kind
 from topo_updater.kubelet import rpc
+from topo_updater.kubelet.checkpoints import unknown_content
 from topo_updater.kubelet.wire import pod_resources_pb2 as wire
 from topo_updater.parsing.text import printable
 from topo_updater.runtime import Clock, timings
 from topo_updater.topology.idset import id_set
 from topo_updater.topology.snapshot import Container, DeviceGroup, Devices, MemoryBlock, Pod, Resources
+
+_NOTHING = Resources()
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,13 @@ class PodResourcesClient:
         self._sockets, self._max_reply_bytes, self._clock = sockets, max_reply_bytes, clock
         self._devices: tuple[int, Devices] = (0, {})
         self._channels: dict[Path, grpc.Channel] = {}
+        self._unknown: dict[str, bool] = {}
+
+    def findings(self) -> list[Finding]:
+        """One for each call whose last reply had a field that we do not know."""
+        return [
+            unknown_content(f"reply to {method}", "a field") for method, has in self._unknown.items() if has
+        ]
 
     def close(self) -> None:
         """Ends a scan. Its calls share one channel, since gRPC starts its threads anew for each."""
@@ -59,7 +70,11 @@ class PodResourcesClient:
             try:
                 with self._explained(socket):
                     instance = KubeletInstance.behind(socket)
-                    return instance, parse_list(self._call(socket, "List", timings.LIST_TIMEOUT))
+                    reply = wire.ListPodResourcesResponse.FromString(
+                        self._call(socket, "List", timings.LIST_TIMEOUT)
+                    )
+                    self._unknown["List"] = _drop_unknown_fields(reply)
+                    return instance, _pods(reply)
             except FindingError as error:
                 if error.finding.kind is not Kind.KUBELET_UNREACHABLE:
                     raise
@@ -72,6 +87,7 @@ class PodResourcesClient:
             reply = wire.AllocatableResourcesResponse.FromString(
                 self._call(instance.socket, "GetAllocatableResources", timings.ALLOCATABLE_TIMEOUT)
             )
+            self._unknown["GetAllocatableResources"] = bool(len(UnknownFieldSet(reply)))
             digest = sum(map(hash, reply.devices))  # kubelet sends them in any order
             if digest != self._devices[0]:
                 self._devices = digest, _offered_devices(reply)
@@ -121,17 +137,32 @@ class PodResourcesClient:
 
 def parse_list(data: bytes) -> tuple[Pod, ...]:
     """Decodes a ListPodResourcesResponse."""
-    pods = (
-        Pod(pod.namespace, pod.name, tuple(map(_container, pod.containers)))
-        for pod in wire.ListPodResourcesResponse.FromString(data).pod_resources
-    )
-    return tuple(sorted(pods, key=lambda pod: pod.key))
+    return _pods(wire.ListPodResourcesResponse.FromString(data))
 
 
 def parse_allocatable(data: bytes) -> Resources:
     """Decodes an AllocatableResourcesResponse."""
     reply = wire.AllocatableResourcesResponse.FromString(data)
     return _offer(reply, _offered_devices(reply))
+
+
+def _drop_unknown_fields(reply: Message) -> bool:
+    """Returns whether there were any, at any depth."""
+    size = reply.ByteSize()
+    reply.DiscardUnknownFields()
+    return reply.ByteSize() != size
+
+
+def _pods(reply: wire.ListPodResourcesResponse) -> tuple[Pod, ...]:
+    pods = (
+        Pod(pod.namespace, pod.name, tuple(map(_container, pod.containers)), resources=_pod_level(pod))
+        for pod in reply.pod_resources
+    )
+    return tuple(sorted(pods, key=lambda pod: pod.key))
+
+
+def _pod_level(pod: wire.PodResources) -> Resources:
+    return Resources(frozenset(pod.cpu_ids), _memory(pod.memory)) if pod.cpu_ids or pod.memory else _NOTHING
 
 
 def _offered_devices(reply: wire.AllocatableResourcesResponse) -> Devices:

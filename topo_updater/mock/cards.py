@@ -1,4 +1,4 @@
-"""HAMi's register annotation, in its 7-field, 9-field and JSON forms."""
+"""HAMi's register annotation, in its 7-field, 9-field and JSON forms, and MetaX's own."""
 
 import json
 from typing import Annotated, Any
@@ -11,6 +11,12 @@ from topo_updater.parsing.model import ForeignModel
 from topo_updater.parsing.text import printable, quoted
 
 _FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
+_METAX_KEYS = {
+    "totalVRam": "devmem",
+    "totalCompute": "devcore",
+    "totalDevCount": "count",
+    "healthy": "health",
+}
 _Int32 = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -35,6 +41,16 @@ def parse_cards(annotation: str) -> list[Card]:
     for number, entry in enumerate(_json_list(text) if is_json else filter(None, text.split(":")), 1):
         with prefixed(f"card {number}"):
             cards.append(Card.read(entry if is_json else _fields(entry)))
+    return cards
+
+
+def parse_metax_cards(annotation: str) -> list[Card]:
+    """The same as `parse_cards`, for the JSON list that MetaX's plugin writes."""
+    cards = []
+    for number, entry in enumerate(_json_list(annotation), 1):
+        with prefixed(f"card {number}"):
+            renamed = isinstance(entry, dict) and {ours: entry.get(key) for key, ours in _METAX_KEYS.items()}
+            cards.append(Card.read(renamed or entry))
     return cards
 
 

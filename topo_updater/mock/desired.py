@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from topo_updater.findings import Finding, Kind
-from topo_updater.mock.cards import parse_cards
 from topo_updater.mock.config import CountFrom, Hami, HostDevice, Mock, Resource, TransportChoice, parse_count
-from topo_updater.mock.vendors import SOFT_MODE_ANNOTATION, Vendor, memory
+from topo_updater.mock.hami_findings import annotation_findings, missing_config_map, registers_cards
+from topo_updater.mock.vendors import SOFT_MODE_ANNOTATION, VENDORS, Vendor, memory
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.gostyle import parse_bool
 from topo_updater.parsing.text import printable, quoted, some
+from topo_updater.topology.snapshot import Dra
 
 KEEPS_LAST = "The last good value stays until it is corrected"
 
@@ -59,6 +60,7 @@ class Inputs:
     host_devices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The paths that each configured one matches."""
     zones: Set[int] = frozenset()
+    dra: Dra = field(default_factory=Dra)
 
 
 @dataclass(frozen=True)
@@ -81,12 +83,17 @@ def desired_state(config: Mock, inputs: Inputs) -> DesiredState:
     for vendor in inputs.vendors or ():
         if config.hami and vendor.annotation in inputs.annotations:
             resources |= _shares(vendor, config.hami, inputs, findings)
+    if config.hami and inputs.vendors:
+        findings += annotation_findings(inputs.vendors, inputs.annotations, inputs.capacity)
+        if resources and inputs.config_maps.get(config.hami.config_map, {}) is None:
+            findings.append(missing_config_map(config.hami.config_map))
     for name, resource in config.resources_on(inputs.labels).items():
         if not resource.only_sets_transport:
             resources[name] = _with_devices(_counted(resource, inputs, findings), resource, inputs, findings)
         elif name in resources:
             resources[name] = replace(resources[name], transport=resource.transport)
-    has_cards = any(key.startswith("hami.io/") and "register" in key for key in inputs.annotations)
+    resources = {name: _beside_dra(name, one, inputs, findings) for name, one in resources.items()}
+    has_cards = any(registers_cards(key, VENDORS) for key in inputs.annotations)
     return DesiredState(resources, findings, inputs.vendors is None, has_cards)
 
 
@@ -94,6 +101,23 @@ def bad_input(where: str, error: object, fix: str = KEEPS_LAST) -> Finding:
     """The finding for a wrong annotation, label or ConfigMap."""
     message = f"{where}: {error}"
     return Finding(Kind.MOCK_INPUT_INVALID, message, message, fix)
+
+
+def _beside_dra(
+    name: str, desired: DesiredResource, inputs: Inputs, findings: list[Finding]
+) -> DesiredResource:
+    """While the Node has some of a name, the scheduler does not turn to DRA, and pods get no device."""
+    dra, is_live = inputs.dra, inputs.capacity.get(name)
+    if desired.count != 0 and (
+        name in dra.extended_resources or (name in dra.class_resources and not is_live)
+    ):
+        why = "a DeviceClass serves it through DRA, and this node has a DRA driver"
+        fix = "Take it out of our config, or keep it off these nodes with a nodeSelector"
+        findings.append(Finding(Kind.MOCK_RIVAL, name, f"{name} is not advertised: {why}", fix))
+        return replace(desired, count=0, why=why, expected=False)
+    if desired.count and not dra.is_complete:
+        return replace(desired, count=None, why="this node's DRA devices have not been read")
+    return desired
 
 
 def _shares(
@@ -105,7 +129,7 @@ def _shares(
     shares = [share for share in vendor.shares if soft_mode or not share.soft_mode_only]
     unknown = DesiredResource(None, transport=hami.transport, from_hami=True)
     try:
-        cards = parse_cards(inputs.annotations[vendor.annotation])
+        cards = vendor.parse(inputs.annotations[vendor.annotation])
         counted = [card for card in cards if card.health or not (hami.healthy_only or vendor.healthy_only)]
         counts = {share: parse_count(share.formula(counted, vendor.factor)) for share in shares}
     except BadInputError as error:
@@ -185,7 +209,9 @@ def _with_devices(
 
 
 def _device_spec(device: HostDevice, path: str) -> DeviceSpec:
-    inside = device.container_path or path
-    return DeviceSpec(
-        path, inside + path.rpartition("/")[2] if inside.endswith("/") else inside, device.permissions
-    )
+    inside, in_folder = device.container_path or path, path.removeprefix(device.path.rstrip("/") + "/")
+    if device.container_path and in_folder != path:
+        inside = f"{inside.rstrip('/')}/{in_folder}"
+    elif inside.endswith("/"):
+        inside += path.rpartition("/")[2]
+    return DeviceSpec(path, inside, device.permissions)

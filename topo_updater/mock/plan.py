@@ -9,6 +9,8 @@ from topo_updater.mock.desired import DesiredResource
 from topo_updater.mock.device_list import MAX_LIST_BYTES, DeviceList, Zone
 
 AUTO_PLUGIN_LIMIT = 10_000
+AUTO_PLUGIN_LIMIT_WITH_HEALTH = 256
+"""For a kubelet that reports device health, which takes it (new IDs) x (held IDs) steps under a lock."""
 MAX_PLAIN_IDS = 123_011
 _TO_STATUS = "drain the node and set transport: node-status; it then reads 0 for five minutes"
 
@@ -38,6 +40,7 @@ class ObservedResource:
     """What this node's pods ask for; None where they cannot be read."""
     rival: str = ""
     may_write_status: bool = True
+    kubelet_minor: int | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,11 @@ def plan(name: str, desired: DesiredResource, observed: ObservedResource) -> Pla
     return _by_plugin(name, desired, observed)
 
 
+def reports_device_health(kubelet_minor: int | None) -> bool:
+    """Whether kubelet writes each held device's health into the pod's status, as it does from 1.36."""
+    return (kubelet_minor or 0) >= 36
+
+
 def _transport(desired: DesiredResource, observed: ObservedResource) -> Transport:
     """A live resource keeps its transport unless the config says otherwise, since a switch costs pods."""
     on_status = bool(observed.entry and observed.entry.transport == "node-status" and observed.capacity)
@@ -83,7 +91,10 @@ def _transport(desired: DesiredResource, observed: ObservedResource) -> Transpor
         return (
             "node-status" if observed.may_write_status or not observed.known_to_kubelet else "device-plugin"
         )
-    if not observed.may_write_status or (desired.count or 0) <= AUTO_PLUGIN_LIMIT:
+    limit = (
+        AUTO_PLUGIN_LIMIT_WITH_HEALTH if reports_device_health(observed.kubelet_minor) else AUTO_PLUGIN_LIMIT
+    )
+    if not observed.may_write_status or (desired.count or 0) <= limit:
         return "device-plugin"
     serving = observed.entry and observed.entry.transport == "device-plugin" and observed.entry.count
     taking_over = observed.known_to_kubelet and _fits(_device_list(desired, observed), desired)

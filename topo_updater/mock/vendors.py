@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from topo_updater.mock.cards import Card
+from topo_updater.mock.cards import Card, parse_cards, parse_metax_cards
 from topo_updater.mock.config import MAX_RESOURCES, Count
 from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import ForeignModel
@@ -20,6 +20,11 @@ Formula = Callable[[Sequence[Card], int], int]
 def memory(cards: Sequence[Card], factor: int) -> int:
     """The cards' memory in HAMi's unit."""
     return sum(card.devmem for card in cards) // factor
+
+
+def memory_in(mebibytes: int) -> Formula:
+    """The cards' memory in a fixed unit, for a vendor that has no `memoryFactor`."""
+    return lambda cards, _factor: memory(cards, mebibytes)
 
 
 def cores(cards: Sequence[Card], _factor: int) -> int:
@@ -59,6 +64,7 @@ class Vendor:
     """For a block that lists chips: the built-in ones. Each stands in for `{word}`."""
     factor: int = 1
     soft_mode: bool = False
+    parse: Callable[[str], list[Card]] = parse_cards
 
 
 SOFT_MODE_ANNOTATION = "hami-vnpu-core"
@@ -85,6 +91,16 @@ VENDORS = (
         ),
     ),
     Vendor(
+        "hygon",
+        "hami.io/node-hcu-register",
+        "resourceCountName",
+        "hygon.com/hcunum",
+        (
+            Share("resourceMemoryName", "hygon.com/hcumem", memory),
+            Share("resourceCoreName", "hygon.com/hcucores", cores),
+        ),
+    ),
+    Vendor(
         "vnpus",
         "hami.io/node-register-{word}",
         "resourceName",
@@ -107,6 +123,37 @@ VENDORS = (
             Share("resourceCoreName", "amd.com/gpucores", percent),
         ),
         healthy_only=True,
+    ),
+    Vendor(
+        "iluvatars",
+        "hami.io/node-{word}-register",
+        "resourceCountName",
+        "iluvatar.ai/{word}-vgpu",
+        (
+            Share("resourceMemoryName", "iluvatar.ai/{word}.vMem", memory_in(256)),
+            Share("resourceCoreName", "iluvatar.ai/{word}.vCore", cores),
+        ),
+        healthy_only=True,
+        words=("MR-V100", "MR-V50", "BI-V150", "BI-V100"),
+    ),
+    Vendor(
+        "kunlun",
+        "hami.io/node-register-xpu",
+        "resourceVCountName",
+        "kunlunxin.com/vxpu",
+        (Share("resourceVMemoryName", "kunlunxin.com/vxpu-memory", memory_in(1)),),
+        healthy_only=True,
+    ),
+    Vendor(
+        "metax",
+        "metax-tech.com/node-gpu-devices",
+        "resourceVCountName",
+        "metax-tech.com/sgpu",
+        (
+            Share("resourceVMemoryName", "metax-tech.com/vmemory", memory_in(1024)),
+            Share("resourceVCoreName", "metax-tech.com/vcore", cores),
+        ),
+        parse=parse_metax_cards,
     ),
 )
 
@@ -139,7 +186,7 @@ def configured_vendors(documents: Sequence[Any] = ()) -> tuple[Vendor, ...]:
 
 
 def _chips(vendor: Vendor, block: Any) -> list[Vendor]:
-    """Up to HAMi 2.8, the block is the list itself."""
+    """For Iluvatar, and for Ascend up to HAMi 2.8, the block is the list itself."""
     listed = _ChipList.read({"configs": block} if isinstance(block, list) else block or {})
     entries = listed.configs or [{"commonWord": word} for word in vendor.words]
     return [_named(replace(vendor, soft_mode=listed.hami_vnpu_core), entry) for entry in entries]

@@ -30,12 +30,16 @@ _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """A safe loader that keeps scalars as strings, and refuses a key that appears twice."""
+    """A safe loader that keeps scalars as strings."""
 
     yaml_implicit_resolvers: ClassVar = {
         first: [resolver for resolver in resolvers if resolver[0] in _KEPT_TAGS]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+
+class _StrictLoader(_Loader):
+    """It also refuses a key that appears twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
@@ -48,10 +52,10 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         return super().construct_mapping(node, deep)
 
 
-def read_documents(path: Path) -> list[Any]:
+def read_documents(path: Path, *, last_key_wins: bool = False) -> list[Any]:
     """The documents of a file, without the empty ones. Raises BadInputError or OSError."""
     with path.open("rb") as stream:
-        return read_stream(stream)
+        return parse_documents(stream.read(MAX_BYTES + 1), last_key_wins=last_key_wins)
 
 
 def read_stream(stream: BinaryIO) -> list[Any]:
@@ -59,14 +63,15 @@ def read_stream(stream: BinaryIO) -> list[Any]:
     return parse_documents(stream.read(MAX_BYTES + 1))
 
 
-def parse_documents(data: bytes) -> list[Any]:
+def parse_documents(data: bytes, *, last_key_wins: bool = False) -> list[Any]:
     """The same for bytes in UTF-8 or UTF-16. Raises BadInputError."""
     if len(data) > MAX_BYTES:
         raise BadInputError(f"larger than the limit of {MAX_BYTES >> 20} MiB; is it the right file?")
     data = _SURROGATE_PAIR.sub(_one_escape, data)
     try:
         _check_shape(data)
-        return [document for document in yaml.load_all(data, _Loader) if document is not None]
+        documents = yaml.load_all(data, _Loader if last_key_wins else _StrictLoader)
+        return [document for document in documents if document is not None]
     except yaml.reader.ReaderError as error:
         raise BadInputError(f"byte {error.position} is not text; save the file as UTF-8") from None
     except yaml.MarkedYAMLError as error:

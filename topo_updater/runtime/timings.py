@@ -74,6 +74,8 @@ WATCH_HEALTHY = 10  # a watch that ends sooner counts as a failure
 WATCH_LAG = 5  # a watch that has not brought a known change by then is half-open
 WATCH_BACKOFF = Backoff(0.5, 60)  # as in client-go, a long outage ends up at one try in 30 to 60 s
 RECOVERY_INTERVAL = 10  # one success ends the back-off of all; a flapping watch must not do that constantly
+DRA_REFUSED_BACKOFF = Backoff(600, 600, ignores_wakeups=True)  # a role or a cluster rarely gains DRA
+DRA_BACKOFF = Backoff(1, 60)  # until a claim is read, its devices count as held
 
 # Writing the NodeResourceTopology
 PUBLISH_RATE = Rate(4.5, 5)  # a burst of pods is merged into a few writes

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Set
 
 from topo_updater.findings import Finding, Kind
 from topo_updater.parsing.text import some
+from topo_updater.topology.alignment import misaligned_containers
 from topo_updater.topology.allocations import pod_allocations
 from topo_updater.topology.cpus import count_cpus, zone_of_cpus
 from topo_updater.topology.devices import count_devices
-from topo_updater.topology.memory import count_memory
+from topo_updater.topology.dra import count_dra_devices
+from topo_updater.topology.memory import count_memory, memory_groups
 from topo_updater.topology.rules import MAX_ZONE_ID, Rules
 from topo_updater.topology.snapshot import Resources, Snapshot
 from topo_updater.topology.usage import NodeUsage, ResourceInfo, ResourceUsage, Zone
@@ -25,10 +27,12 @@ def compute_usage(snapshot: Snapshot, rules: Rules) -> NodeUsage:
     real_zones = real_zones_of(snapshot)
     usage = ResourceUsage()
     if offered.cpus or not snapshot.allocatable:  # without kubelet, show the hardware as capacity
-        count_cpus(usage, snapshot.machine, offered.cpus, held)
+        count_cpus(usage, snapshot, offered.cpus, held)
     if offered.memory or not snapshot.allocatable:
         count_memory(usage, snapshot.machine, offered.memory, held, snapshot.state)
     count_devices(usage, snapshot, offered.devices, held, rules, real_zones)
+    count_dra_devices(usage, snapshot, real_zones)
+    usage.findings += misaligned_containers(snapshot, held, rules, real_zones)
 
     offering = _zones_with_an_offer(snapshot, usage)
     if too_high := offering - real_zones:
@@ -43,12 +47,15 @@ def compute_usage(snapshot: Snapshot, rules: Rules) -> NodeUsage:
         usage.counted[resource] = dict.fromkeys(real_zones, amount)
 
     distances = {node.id: node.distances for node in snapshot.machine}
+    groups = memory_groups(held, snapshot.state)
     zones = tuple(
         Zone(
             zone,
             _column(usage.counted, zone, rules.excluded_resources),
             _column(usage.inferred, zone, rules.excluded_resources),
             {to: cost for to, cost in sorted(distances.get(zone, {}).items()) if to in zone_ids},
+            _column(usage.dra, zone, rules.excluded_resources),
+            groups.get(zone, ()),
         )
         for zone in zone_ids
     )
@@ -67,7 +74,7 @@ def _column(
 
 
 def _zones_with_an_offer(snapshot: Snapshot, usage: ResourceUsage) -> set[int]:
-    offering = set(zone_of_cpus(snapshot.machine).values())
+    offering = set(zone_of_cpus(snapshot.machine).values()).union(*usage.dra.values())
     for name, by_zone in (*usage.counted.items(), *usage.inferred.items()):
         by_capacity = "/" in name or not snapshot.allocatable  # an unhealthy device keeps its zone
         offering |= {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import KubeletState, MemoryBlock, Pod, Snapshot
+from topo_updater.topology.static_pods import identified_pods
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,14 @@ class PodAllocation:
     memory: tuple[MemoryBlock, ...]
     memory_from_state: bool
     unlisted: frozenset[str]
-    """Resources of which the pod holds more than List shows."""
+    """Resources of which the pod holds more than List shows, because of an init container."""
 
 
 def pod_allocations(snapshot: Snapshot, rules: Rules) -> list[PodAllocation]:
     """One for each pod that counts and has not finished."""
     return [
         _pod_allocation(pod, snapshot.state)
-        for pod in snapshot.pods
+        for pod in identified_pods(snapshot)
         if rules.namespace in ("", pod.namespace)
         and not rules.excludes(pod.namespace, pod.name)
         and not _has_finished(pod, snapshot.state)
@@ -38,8 +39,9 @@ def _listed(pod: Pod) -> tuple[frozenset[int], dict[str, frozenset[str]], tuple[
     for resources in given:
         for resource, groups in resources.devices.items():
             devices[resource] = devices[resource].union(*(group.ids for group in groups))
-    cpus = frozenset(cpu for resources in given for cpu in resources.cpus)
-    return cpus, dict(devices), tuple(block for resources in given for block in resources.memory)
+    cpus = pod.resources.cpus.union(*(resources.cpus for resources in given))
+    memory = pod.resources.memory or tuple(block for resources in given for block in resources.memory)
+    return cpus, dict(devices), memory
 
 
 def _has_finished(pod: Pod, state: KubeletState) -> bool:
@@ -67,6 +69,8 @@ def _pod_allocation(pod: Pod, state: KubeletState) -> PodAllocation:
     if state_memory is not None:
         unlisted |= {b.resource for b in state_memory if _total(state_memory, b) > _total(memory, b)}
         memory = state_memory
+    if pod.uid in state.pod_level:
+        unlisted &= devices.keys()
     return PodAllocation(
         pod, cpus | state_cpus, devices, memory, state_memory is not None, frozenset(unlisted)
     )

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from topo_updater.findings import Finding, Kind
 from topo_updater.parsing.cpuset import format_cpu_list
 from topo_updater.topology.allocations import PodAllocation
-from topo_updater.topology.snapshot import NumaNode
+from topo_updater.topology.snapshot import NumaNode, Snapshot
 from topo_updater.topology.usage import Allocation, ResourceInfo, ResourceUsage
+
+FULL_PCPUS_ONLY = "full-pcpus-only"
 
 
 def zone_of_cpus(machine: Iterable[NumaNode]) -> dict[int, int]:
@@ -15,19 +17,49 @@ def zone_of_cpus(machine: Iterable[NumaNode]) -> dict[int, int]:
     return {cpu: node.id for node in sorted(machine, key=lambda node: -node.id) for cpu in node.cpus}
 
 
+def threads_per_core(snapshot: Snapshot) -> int | None:
+    """kubelet's count, which is 1 where only some cores have two threads. None if the cores are unknown."""
+    return sum(len(core.cpus) for core in snapshot.cores) // len(snapshot.cores) if snapshot.cores else None
+
+
+def beside_reserved(snapshot: Snapshot, offered: frozenset[int]) -> frozenset[int]:
+    """The offered CPUs that share a core with a reserved one."""
+    return frozenset(
+        cpu for core in snapshot.cores if not core.cpus <= offered for cpu in core.cpus & offered
+    )
+
+
+def free_cpus(snapshot: Snapshot, offered: frozenset[int], held: list[PodAllocation]) -> frozenset[int]:
+    """The offered CPUs that kubelet could give to the next pod."""
+    return offered.difference(_lost_cpus(snapshot, offered), *(pod.cpus for pod in held))
+
+
+def _lost_cpus(snapshot: Snapshot, offered: frozenset[int]) -> frozenset[int]:
+    """At a restart, kubelet 1.36 makes each pod-level allocation again, and never frees the first one.
+
+    Other kubelets leave CPUs out of their state only between two writes, which is not worth a write of ours.
+    """
+    state, may_lose = snapshot.state, snapshot.config and snapshot.config.pod_level_managers
+    if not (state.shared_cpus and (may_lose or state.pod_level)):
+        return frozenset()
+    return offered.difference(state.shared_cpus, *(state.cpus or {}).values())
+
+
 def count_cpus(
-    usage: ResourceUsage, machine: tuple[NumaNode, ...], offered: frozenset[int], held: list[PodAllocation]
+    usage: ResourceUsage, snapshot: Snapshot, offered: frozenset[int], held: list[PodAllocation]
 ) -> None:
     """Adds the CPUs to `usage`."""
-    zone_of = zone_of_cpus(machine)
+    zone_of = zone_of_cpus(snapshot.machine)
 
     def per_zone(cpus: Iterable[int]) -> Counter[int]:
         return Counter(zone_of[cpu] for cpu in cpus if cpu in zone_of)
 
-    allocatable = per_zone(offered)
-    available = per_zone(offered.difference(*(pod.cpus for pod in held)))
+    free = free_cpus(snapshot, offered, held)
+    allocatable, available, most = per_zone(offered), per_zone(free), len(free)
+    if snapshot.config and FULL_PCPUS_ONLY in snapshot.config.options:
+        most = len(free - beside_reserved(snapshot, offered))  # kubelet checks this on the whole node
     usage.counted["cpu"] = {
-        zone: ResourceInfo(capacity, allocatable[zone], available[zone])
+        zone: ResourceInfo(capacity, allocatable[zone], min(available[zone], most))
         for zone, capacity in per_zone(zone_of).items()
     }
     usage.allocations += [
@@ -35,6 +67,16 @@ def count_cpus(
         for pod in held
         for zone, count in per_zone(pod.cpus).items()
     ]
+    if lost := _lost_cpus(snapshot, offered):
+        message = (
+            f"kubelet has the CPUs {format_cpu_list(lost)} neither in its shared pool nor in a pod, "
+            "so they are not available"
+        )
+        fix = (
+            "Drain the node, stop kubelet, remove cpu_manager_state and memory_manager_state, "
+            "and start it again"
+        )
+        usage.findings.append(Finding(Kind.KUBELET_CPUS_LOST, "cpu", message, fix))
     if offline := offered - zone_of.keys():
         message = f"kubelet offers CPUs {format_cpu_list(offline)}, which sysfs does not show online"
         fix = "They are left out. Bring them back online, or restart kubelet"

@@ -54,6 +54,8 @@ def count_devices(
     history = snapshot.history
     for resource in {*offered, *listed, *history.zone_bound, *history.departed} - rules.excluded_resources:
         healthy = offered.get(resource, ())
+        if not (healthy or resource in listed) and _has_moved_to_dra(snapshot, resource):
+            continue
         unoffered = list(_unoffered(snapshot, resource, healthy, listed.get(resource, [])))
         publish = _publish(snapshot, rules, resource)
         # kubelet aligns the whole resource as soon as one device has a topology, even a senseless one.
@@ -77,6 +79,14 @@ def count_devices(
             resource, [*healthy, *unoffered], holders.get(resource, {}), real_zones
         )
         usage.findings += _findings(resource, healthy, rules, real_zones)
+
+
+def _has_moved_to_dra(snapshot: Snapshot, resource: str) -> bool:
+    """kubelet keeps a plugin's name on the Node for good, and a scheduler reads a zero as no room."""
+    is_forgotten = (snapshot.node_capacity or {}).get(
+        resource
+    ) == 0 and resource not in snapshot.state.registered
+    return resource in snapshot.dra.extended_resources or (is_forgotten and bool(snapshot.dra.devices))
 
 
 def _publish(snapshot: Snapshot, rules: Rules, resource: str) -> Publish:

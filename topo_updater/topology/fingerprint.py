@@ -5,8 +5,14 @@ from collections.abc import Iterable
 
 from xxhash import xxh64_hexdigest, xxh64_intdigest
 
-from topo_updater.topology.rules import FingerprintMethod
-from topo_updater.topology.snapshot import Pod, Resources
+from topo_updater.topology.rules import FingerprintMethod, Rules
+from topo_updater.topology.snapshot import Pod, Resources, Snapshot
+
+
+def fingerprinted_pods(snapshot: Snapshot, rules: Rules) -> list[Pod]:
+    """The pods that the fingerprint is made from."""
+    pods = (pod for pod in snapshot.pods if rules.fingerprint_pending or not pod.pending)
+    return [pod for pod in pods if not rules.excludes(pod.namespace, pod.name)]
 
 
 def fingerprint(pods: Iterable[Pod], method: FingerprintMethod) -> str:
@@ -14,7 +20,7 @@ def fingerprint(pods: Iterable[Pod], method: FingerprintMethod) -> str:
     hashes = sorted(
         xxh64_intdigest(pod.name.encode(), seed=xxh64_intdigest(pod.namespace.encode()))
         for pod in pods
-        if method == "all" or any(_is_exclusive(container.resources) for container in pod.containers)
+        if method == "all" or any(map(_is_exclusive, pod.all_resources))
     )
     return "pfp0v001" + xxh64_hexdigest(struct.pack(f"<{len(hashes)}Q", *hashes))
 

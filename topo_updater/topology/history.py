@@ -1,6 +1,6 @@
 """Carries from scan to scan what kubelet stops telling: where an unhealthy or absent device sat."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import replace
 
 from topo_updater.topology.idset import id_set
@@ -10,8 +10,10 @@ _MAX_DEPARTED = 2048
 """Per resource. Beyond it, unhealthy devices are missing from capacity, which no scheduler reads."""
 
 
-def carry_history(previous: Snapshot | None, current: Snapshot, zone_bound: Iterable[str]) -> History:
-    """The History of the current Snapshot. `zone_bound` names the resources that the zones last listed."""
+def carry_history(
+    previous: Snapshot | None, current: Snapshot, unhealthy: Mapping[str, Mapping[int, int]]
+) -> History:
+    """The History of the current Snapshot. `unhealthy` has each resource that the zones last listed."""
     before = _offered(previous)
     earlier = previous.history.departed if previous else {}
     departed = {}
@@ -26,8 +28,8 @@ def carry_history(previous: Snapshot | None, current: Snapshot, zone_bound: Iter
             candidates = _window(candidates, skip=max(0, removed) if current.node_capacity else 0)
         if candidates and _still_known(current, resource):
             departed[resource] = candidates
-    bound = frozenset(name for name in zone_bound if "/" in name and _still_known(current, name))
-    return History(bound, departed)
+    bound = frozenset(name for name in unhealthy if "/" in name and _still_known(current, name))
+    return History(bound, departed, {name: unhealthy[name] for name in bound if unhealthy[name]})
 
 
 def _offered(snapshot: Snapshot | None) -> Devices:

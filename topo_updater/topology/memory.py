@@ -45,6 +45,12 @@ def count_memory(
         ]
 
 
+def memory_groups(held: list[PodAllocation], state: KubeletState) -> dict[int, tuple[int, ...]]:
+    """Per zone that has memory in use, the zones that it was last handed out with. It joins no others."""
+    blocks = (block for pod in held for block in pod.memory)
+    return {zone: state.memory_groups.get(zone, block.zones) for block in blocks for zone in block.zones}
+
+
 def _used(offered: _Bytes, held: list[PodAllocation], state: KubeletState) -> _Bytes:
     """Start from kubelet's own totals, then do the sweep of dead pods that it does before it admits."""
     used: _Bytes = Counter()

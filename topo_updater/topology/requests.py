@@ -2,14 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from topo_updater.parsing.quantity import parse_quantity
+from topo_updater.topology.snapshot import is_memory
 
 Role = Literal["init", "sidecar", "app"]
 Amounts = Mapping[str, int]
+_RESIZABLE = ("cpu", "memory")
+
+
+def is_extended(resource: str) -> bool:
+    """Whether Kubernetes treats a name as an extended resource. `kubernetes.io/batch-cpu` is a native one."""
+    return "/" in resource and "kubernetes.io/" not in resource
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,8 @@ class ContainerRequests:
     name: str
     role: Role
     amounts: Amounts
+    guaranteed: bool = False
+    """Whether its CPU and memory requests equal their limits."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +38,31 @@ class PodRequests:
     """In the order in which kubelet serves them."""
     guaranteed: bool
     pod_level: Amounts = field(default_factory=dict)
+    """The requests of `spec.resources`, with the API server's defaults."""
     overhead: Amounts = field(default_factory=dict)
 
     def total(self) -> dict[str, int]:
         """What counts against the Node's allocatable."""
         return dict(Counter({**peak(self.containers), **self.pod_level}) + Counter(self.overhead))
+
+    @property
+    def has_lost_its_class(self) -> bool:
+        """Whether it would be Guaranteed but for an empty `spec.resources`, which makes a pod BestEffort."""
+        return not (self.pod_level or self.guaranteed) and all(one.guaranteed for one in self.containers)
+
+    def without_pod_level(self) -> "PodRequests":
+        """The pod as a kubelet sees it that does not know pod-level resources."""
+        return replace(self, pod_level={}, guaranteed=all(one.guaranteed for one in self.containers))
+
+    def without(self, skipped: Set[tuple[str, str]]) -> "PodRequests":
+        """The pod without some requests, each given as a container and a resource."""
+        containers = (
+            replace(
+                one, amounts={name: n for name, n in one.amounts.items() if (one.name, name) not in skipped}
+            )
+            for one in self.containers
+        )
+        return replace(self, containers=tuple(containers))
 
     def exclusive(self) -> dict[str, int]:
         """What List shows for the admitted pod if kubelet manages each resource. CPUs are whole ones."""
@@ -45,21 +74,44 @@ class PodRequests:
         return {name: amount for name, amount in amounts.items() if amount and (is_pinned or "/" in name)}
 
 
-def pod_requests(spec: Mapping[str, Any]) -> PodRequests:
-    """Reads a PodSpec. Raises BadInputError for a wrong quantity."""
+def pod_requests(spec: Mapping[str, Any], status: Mapping[str, Any] | None = None) -> PodRequests:
+    """Reads a PodSpec. With the pod's status, it gives what kubelet counts while a resize is under way.
+
+    Raises BadInputError for a wrong quantity.
+    """
     in_order: list[tuple[Mapping[str, Any], Role]] = [
         (container, "sidecar" if container.get("restartPolicy") == "Always" else "init")
         for container in spec.get("initContainers") or ()
     ]
     in_order += [(container, "app") for container in spec.get("containers") or ()]
-    containers, guaranteed = [], True
+    status = status or {}
+    statuses = {
+        one.get("name"): one
+        for key in ("initContainerStatuses", "containerStatuses")
+        for one in status.get(key) or ()
+    }
+    containers = []
     for container, role in in_order:
-        requests, limits = _requests_and_limits(container)
-        guaranteed &= all(name in limits and requests.get(name) == limits[name] for name in ("cpu", "memory"))
-        containers.append(ContainerRequests(container.get("name", ""), role, requests))
-    return PodRequests(
-        tuple(containers), guaranteed, _requests_and_limits(spec)[0], _amounts(spec.get("overhead"))
-    )
+        name, (requests, limits) = container.get("name", ""), _requests_and_limits(container)
+        counted = _as_allocated(requests, statuses.get(name, {}), _RESIZABLE)
+        containers.append(ContainerRequests(name, role, counted, _is_guaranteed(requests, limits)))
+    pod = PodRequests(tuple(containers), False, overhead=_amounts(spec.get("overhead")))
+    requests, limits = _requests_and_limits(spec)
+    if not requests:
+        return pod.without_pod_level() if spec.get("resources") is None else pod
+    # The API server takes a missing request from the containers, and only then from the limit.
+    written = (spec["resources"].get("requests") or {}).keys()
+    for name, amount in peak(containers).items():
+        is_default = (name in _RESIZABLE and limits) or (is_memory(name) and name not in ("memory", *limits))
+        if is_default and name not in written:
+            requests[name] = amount
+    counted = _as_allocated(requests, status, [name for name in _RESIZABLE if name in requests])
+    return replace(pod, guaranteed=_is_guaranteed(requests, limits), pod_level=counted)
+
+
+def requests_of(resources: Mapping[str, Any]) -> Amounts:
+    """The requests in a container's `resources`."""
+    return _requests_and_limits({"resources": resources})[0]
 
 
 def peak(containers: Iterable[ContainerRequests]) -> dict[str, int]:
@@ -73,7 +125,22 @@ def peak(containers: Iterable[ContainerRequests]) -> dict[str, int]:
     return dict(highest)
 
 
-def _requests_and_limits(holder: Mapping[str, Any]) -> tuple[Amounts, Amounts]:
+def _is_guaranteed(requests: Amounts, limits: Amounts) -> bool:
+    return all(name in limits and requests.get(name) == limits[name] for name in ("cpu", "memory"))
+
+
+def _as_allocated(requests: Amounts, status: Mapping[str, Any], names: Iterable[str]) -> Amounts:
+    """kubelet counts the larger of what it has allocated and what is in force, and never the spec."""
+    allocated, actual = status.get("allocatedResources"), status.get("resources")
+    if allocated is None and actual is None:
+        return requests
+    held = Counter(_amounts(allocated)) | Counter(_amounts((actual or {}).get("requests")))
+    return {
+        name: amount for name, amount in {**requests, **{one: held[one] for one in names}}.items() if amount
+    }
+
+
+def _requests_and_limits(holder: Mapping[str, Any]) -> tuple[dict[str, int], Amounts]:
     resources = holder.get("resources") or {}
     limits = resources.get("limits") or {}
     return _amounts({**limits, **(resources.get("requests") or {})}), _amounts(limits)

@@ -69,6 +69,7 @@ class Rules:
     inference: Inference = field(default_factory=Inference)
     list_unmanaged: bool = True
     fingerprint: FingerprintMethod | None = "all"
+    fingerprint_pending: bool = True
 
     def excludes(self, namespace: str, name: str) -> bool:
         """Whether a pod is left out of the counts and the fingerprint."""

@@ -33,6 +33,7 @@ class ResourceUsage:
 
     counted: dict[str, dict[int, ResourceInfo]] = field(default_factory=dict)
     inferred: dict[str, dict[int, ResourceInfo]] = field(default_factory=dict)
+    dra: dict[str, dict[int, ResourceInfo]] = field(default_factory=dict)
     allocations: list[Allocation] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
@@ -46,6 +47,10 @@ class Zone:
     inferred: Mapping[str, ResourceInfo]
     """Devices that we placed and kubelet does not align."""
     costs: Mapping[int, int]
+    dra: Mapping[str, ResourceInfo]
+    """DRA devices, by driver."""
+    memory_group: tuple[int, ...]
+    """The zones with which its memory is in use, itself included. Empty while none is in use."""
 
 
 @dataclass(frozen=True)

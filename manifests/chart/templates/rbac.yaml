@@ -23,6 +23,8 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes/configz{{ if .Values.kubelet.grantNodesProxy }}, nodes/proxy{{ end }}], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
   {{- if .Values.mock.enabled }}
   - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
   # `doctor` reads these two.

@@ -17,6 +17,7 @@ from topo_updater.cluster.client import ApiError
 from topo_updater.collect.collector import Collector
 from topo_updater.config.file import Config
 from topo_updater.runtime import Signal, Value, Wakeup
+from topo_updater.topology.snapshot import Dra
 
 
 class Rig:
@@ -28,6 +29,7 @@ class Rig:
             world.manager.resync,
         )
         self.policy, collector = Value(STRICT), Collector(settings, informers, world.clock)
+        collector.dra.dra.set(Dra())
         inputs = Value(Config()), self.policy, Wakeup(self.event), Wakeup(resync)
         self.scanner = Scanner(world.manager, settings, collector, informers, *inputs)
         self.scanner.scan.subscribe(lambda: self.times.append(round(world.clock.now(), 3)))
@@ -160,7 +162,7 @@ def test_a_pod_that_the_watch_never_brings_makes_it_anew_once(world, kubelet):
 @pytest.mark.parametrize(("outage", "wait"), [(0, 10), (600, 200)])
 def test_files_are_believed_only_after_configz_has_had_its_time(world, kubelet, outage, wait):
     rig = Rig(world, kubelet)
-    rig.policy.set(replace(STRICT, from_files=True, awaits_configz=True))
+    rig.policy.set(replace(STRICT, from_files=True, awaits_configz=True, follows_outage=bool(outage)))
     if outage:
         world.fill(world.informers.node, error=ApiError(0, "away"))
         world.run(outage)

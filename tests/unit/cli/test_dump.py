@@ -38,10 +38,14 @@ def test_without_kubelet_it_shows_the_hardware_and_says_so(cli):
 
 
 def test_a_snapshot_of_version_1_opens_whole(cli, tmp_path):
-    status, output, _ = cli("dump", "--from", SAVED, "--save", tmp_path / "again.json")
-    assert (status, output) == (0, (DATA / "snapshot-v1.txt").read_text())
-    stored, again = (json.loads(path.read_text()) for path in (SAVED, tmp_path / "again.json"))
-    assert all(again[part].items() >= stored[part].items() for part in ("snapshot", "rules", "hardware"))
+    for source, target in (
+        (SAVED, tmp_path / "again.json"),
+        (tmp_path / "again.json", tmp_path / "third.json"),
+    ):
+        assert cli("dump", "--from", source, "--save", target)[:2] == (
+            0,
+            (DATA / "snapshot-v1.txt").read_text(),
+        )
 
 
 def test_json_and_yaml_say_the_same(cli):

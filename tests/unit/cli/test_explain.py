@@ -54,7 +54,7 @@ def explain(cli, tmp_path):
 def test_pods_are_found_as_people_write_them(explain, manifest):
     status, output, _ = explain(manifest, "-o", "json")
     (found,) = json.loads(output)["pods"]
-    assert (status, found["containers"]) == (0, [{"name": "app-0", "zones": [["node-0"]]}])
+    assert (status, found["containers"]) == (0, [{"name": "app-0", "zones": [["node-0"]], "cpus": ""}])
 
 
 def test_a_refusal_says_per_zone_what_is_short_and_who_holds_it(explain):
@@ -87,7 +87,8 @@ Pod default/p: does not fit (TopologyAffinityError)
         (pod("p", {"a/seats": 2}), {}, "OutOfa/seats"),
         (pod("p", {"a/unknown": 2}), {}, "This node has no a/unknown"),
         (pod("trainer"), {}, "already runs here"),
-        (pod("p", limits(2)), {"options": frozenset(["full-pcpus-only"])}, "full-pcpus-only, which is not"),
+        (pod("p", limits(2)), {"options": frozenset(["full-pcpus-only"])}, "cores are not known"),
+        (pod("p", limits(2)), {"options": frozenset(["new-option"])}, "new-option, which is not"),
     ],
 )
 def test_verdicts(explain, manifest, config, expected):

@@ -52,11 +52,18 @@ def test_the_file_serves_until_configz_answers(world, rig, status):
     assert rig.reader.config.value.policy == "restricted"
 
 
-def test_after_an_outage_a_refusal_may_be_one_that_kubelet_has_cached(world, rig):
-    rig.configz_fault = ("Forbidden", 403)
+@pytest.mark.parametrize(
+    ("status", "is_permitted", "waits"),
+    [(403, True, True), (403, False, False), (401, False, True), (0, True, False)],
+)
+def test_after_an_outage_a_refusal_may_be_one_that_kubelet_has_cached(
+    world, rig, monkeypatch, status, is_permitted, waits
+):
+    monkeypatch.setattr(kubelet_config, "can_i", lambda *_: is_permitted)
+    rig.configz_fault = ("refused", status)
     world.fill(world.informers.node, error=ApiError(0, "away"))
     world.fill(world.informers.node, error=None)
     world.run(199)
-    assert rig.reader.config.value.awaits_configz and rig.reads["https"][-1] > 120
+    assert rig.reader.config.value.follows_outage == waits and (not waits or rig.reads["https"][-1] > 120)
     world.run(61)
-    assert not rig.reader.config.value.awaits_configz
+    assert not rig.reader.config.value.follows_outage

@@ -1,6 +1,8 @@
 import pytest
 
+from hack.testbed.dra_driver import resource_slice
 from hack.testbed.machine import Machine
+from topo_updater.cluster.dra import ApiResourceSlice
 from topo_updater.host.locator import Locator
 from topo_updater.host.numa import read_machine
 from topo_updater.host.nvidia import GpuProber
@@ -27,6 +29,8 @@ def machine(tmp_path_factory):
     }.items():
         made.add_pci(address, node)
     made.add_nvidia_procfs(GPU, FAR, 3)
+    made.put("sys/devices/pci0000:40/0000:40:01.0/numa_node", 1)
+    made.link("sys/bus/pci/devices/0000:40:01.0", "sys/devices/pci0000:40/0000:40:01.0")
     for path in (
         *(
             "class/drm/card1",
@@ -183,3 +187,43 @@ def test_replicas_of_one_card_fold_into_one_group(locate):
 
 def test_driver_and_model_come_from_a_made_up_tree(machine):
     assert describe_pci(Tree(machine.sysfs), FAR) == ("nvidia", "10de:2330")
+
+
+@pytest.mark.parametrize(
+    "suffix", ["", "-3", "::3", "-fake-0", "-memory-4095", "-core-9", "-_-3", "-9::1", "/gi2", "/vgpu1"]
+)
+def test_a_key_of_the_map_covers_the_shares_of_its_card(locate, suffix):
+    found = locate(f"DCU-X1{suffix}", f"DCU-X10{suffix}", map={"DCU-X1": 1, "DCU-X10": 0})
+    assert [(group.card, group.location.zone) for group in found] == [("DCU-X1", 1), ("DCU-X10", 0)]
+
+
+def test_the_longest_key_of_the_map_wins(locate):
+    found = locate("card-1", "card-2", f"MIG-{GPU}/1/0", map={"card": 0, "card-2": 1, GPU: 0})
+    assert [(group.card, group.location.zone) for group in found] == [(GPU, 0), ("card", 0), ("card-2", 1)]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "zone", "source"),
+    [
+        ({"resource.kubernetes.io/numaNode": {"ints": [1, 0]}, "numaNode": {"int": 0}}, 1, "driver"),
+        ({"dra.net/numaNode": {"int": 0}, "dra.net/pciAddress": {"string": FAR}}, 0, "driver"),
+        ({"dra.cpu/numaNodeID": {"int": 1}}, 1, "driver"),
+        ({"numa": {"int": 1}}, 1, "driver"),
+        ({"dra.net/numaNode": {"int": -1}, "resource.kubernetes.io/pciBusID": {"string": FAR}}, 1, "sysfs"),
+        ({"pcieBusID": {"string": FAR}}, 1, "sysfs"),
+        ({"pciAddr": {"string": FAR}}, 1, "sysfs"),
+        ({"uuid": {"string": GPU}}, 1, "procfs"),
+        ({"uuid": {"string": f"MIG-{MDEV}"}, "parentUUID": {"string": GPU}}, 1, "procfs"),
+        ({"resource.kubernetes.io/pcieRoot": {"string": "pci0000:40"}}, 1, "sysfs"),
+        ({"numaNode": {"int": 7}}, None, ""),
+        ({"pciAddress": {"string": "../../etc"}, "pcieRoot": {"string": "../.."}}, None, ""),
+    ],
+)
+def test_dra_devices_as_each_driver_describes_them(machine, attributes, zone, source):
+    sysfs, nvidia = Tree(machine.sysfs), GpuProber(machine.procfs, None, Clock())
+    if source == "procfs":
+        nvidia.probe()
+    devices = ApiResourceSlice.of(resource_slice([{"name": "one", "attributes": attributes}])).devices
+    nodes, _ = read_machine(sysfs, Tree(machine.procfs))
+    (found,) = Locator(sysfs, every_device=False).locate_dra(devices, nodes, nvidia.inventory.value)
+    assert (found.location.zone, found.location.source) == (zone, source)

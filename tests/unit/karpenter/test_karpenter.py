@@ -28,12 +28,18 @@ def test_live_overlays_take_the_smallest_positive_amount_of_initialized_nodes():
         node("p5.48xlarge", {"nvidia.com/gpu": 80, "a/b": 0, "vpc.amazonaws.com/efa": 32}),
         node("p5.48xlarge", {"nvidia.com/gpu": 70, "a/b": 5}),
         node("p5.48xlarge", {"nvidia.com/gpu": 10}, initialized=""),
-        node("m5.large", {"hugepages-2Mi": 4}),
+        node("m5.large", {"hugepages-2Mi": 2 << 30, "hugepages-1Gi": 0, "cpu": 4}),
+        node("m5.large", {"hugepages-2Mi": 1536 << 20}),
+        node("t3.small", {"cpu": 2}),
     ]
     overlays = from_nodes(nodes)
-    assert [one["spec"]["capacity"] for one in overlays.objects] == [{"a/b": "5", "nvidia.com/gpu": "70"}]
+    assert [one["spec"]["capacity"] for one in overlays.objects] == [
+        {"hugepages-2Mi": "1536Mi"},
+        {"a/b": "5", "nvidia.com/gpu": "70"},
+    ]
     assert all(
-        text in " ".join(overlays.warnings) for text in ("70 to 80", "efa is left out", "not initialized")
+        text in " ".join(overlays.warnings)
+        for text in ("70 to 80", "1536Mi to 2Gi", "efa is left out", "not initialized")
     )
     assert from_nodes(nodes[::-1]) == overlays
 
@@ -108,3 +114,19 @@ def test_what_keeps_a_node_from_being_initialized(ready, taints, claim, reasons)
     assert [
         text.partition(":")[0] for text, _ in obstacles(ready, taints, {"a/b": 1, "a/zero": 0}, claim)
     ] == reasons
+
+
+@pytest.mark.parametrize(
+    ("capacity", "status", "says"),
+    [
+        ("hugepages-2Mi: 3Gi", 0, "hugepages-2Mi: 3Gi"),
+        ("hugepages-2Mi: 3GB", 2, "hugepages-2Mi: '3GB' is not a quantity"),
+        ("memory: 3Gi", 2, "memory: is not an extended resource"),
+    ],
+)
+def test_an_entry_may_declare_hugepages(cli, tmp_path, capacity, status, says):
+    (tmp_path / "config.yaml").write_text(
+        f"overlay: [{{instanceTypes: [net.large], capacity: {{{capacity}}}}}]"
+    )
+    found, *texts = cli("overlay", "--from-config", "--config", tmp_path / "config.yaml")
+    assert found == status and says in "".join(texts)

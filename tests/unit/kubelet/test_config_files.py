@@ -6,6 +6,8 @@ import pytest
 
 from hack.testbed.pods import pod
 from hack.testbed.stand_in_kubelet import StandInKubelet
+from topo_updater.kubelet.config_files import ConfigFiles
+from topo_updater.kubelet.configuration import read_kubelet_config
 
 HEADER = "kind: KubeletConfiguration\n"
 STATIC = HEADER + "cpuManagerPolicy: static\nmemoryManagerPolicy: Static\n"
@@ -84,3 +86,25 @@ def test_files_that_kubelet_contradicts_give_no_prediction_unless_the_policy_is_
         node(files, "explain", "@/pod.json", "--topology-manager-policy=none")["pods"][0]["verdict"]
         == "admitted"
     )
+
+
+def test_of_a_repeated_key_the_last_one_wins_as_for_kubelet(node):
+    text = (
+        STATIC
+        + "topologyManagerScope: container\ntopologyManagerPolicy: restricted\ntopologyManagerScope: pod"
+    )
+    assert node({"config.yaml": text}, "dump")["kubelet"] == {
+        "reached": True,
+        "policy": "restricted",
+        "scope": "pod",
+    }
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"), [("", False), ("A=true", False), ("A=false,PodLevelResourceManagers=true", True)]
+)
+def test_the_flag_for_feature_gates_is_merged_with_the_file(tmp_path, flag, expected):
+    (tmp_path / "config.yaml").write_text(HEADER + "featureGates: {PodLevelResourceManagers: false}")
+    (tmp_path / "kubeadm-flags.env").write_text(flag and f'KUBELET_KUBEADM_ARGS="--feature-gates={flag}"')
+    files = ConfigFiles(tmp_path / "config.yaml", None, tmp_path)
+    assert read_kubelet_config(files, tmp_path / "token", None).pod_level_managers is expected

@@ -4,6 +4,7 @@ from topo_updater.host.dev import match_devices
 from topo_updater.mock.config import Mock
 from topo_updater.mock.desired import DeviceSpec, Inputs, desired_state
 from topo_updater.mock.taint import runs_on, tolerates, waits_for
+from topo_updater.topology.snapshot import Dra
 
 SEATS = {"configMapKey": {"namespace": "ops", "name": "seats", "key": "n"}}
 
@@ -116,3 +117,33 @@ def test_a_plugin_for_other_nodes_does_not_run_here():
         False,
         False,
     ]
+
+
+@pytest.mark.parametrize(
+    ("inside", "folder"), [(None, "/dev/snd"), ("/dev/audio", "/dev/audio"), ("/dev/audio/", "/dev/audio")]
+)
+@pytest.mark.parametrize("path", ["/dev/snd", "/dev/snd/"])
+def test_a_folder_stands_for_the_devices_in_it(tmp_path, path, inside, folder):
+    (tmp_path / "snd/more").mkdir(parents=True)
+    (tmp_path / "snd/timer").touch()
+    (tmp_path / "snd/more/pcm").touch()
+    fields = {"count": 1, "devices": [{"path": path, "containerPath": inside}]}
+    found, _ = desired(fields, host_devices={path: match_devices(tmp_path, path)})
+    assert found.device_specs == tuple(
+        DeviceSpec(f"/dev/snd/{one}", f"{folder}/{one}", "rw") for one in ("more/pcm", "timer")
+    )
+    assert match_devices(tmp_path, "/dev/sn*") == match_devices(tmp_path, "/dev/.") == []
+
+
+@pytest.mark.parametrize(
+    ("dra", "count"),
+    [
+        (Dra(), 3),
+        (Dra(extended_resources=frozenset(["a/b"])), 0),
+        (Dra(class_resources=frozenset(["a/b"])), 0),
+        (Dra(is_complete=False), None),
+    ],
+)
+def test_it_never_shadows_a_resource_that_dra_serves(dra, count):
+    found, messages = desired({"count": 3}, dra=dra)
+    assert (found.count, bool(messages)) == (count, count == 0)

@@ -142,3 +142,88 @@ def test_a_resource_entry_sets_the_transport_of_one_of_hamis():
         (100, "node-status"),
         (100, "auto"),
     ]
+
+
+METAX = (
+    '[{"uuid":"a","totalDevCount":16,"totalCompute":100,"totalVRam":65536,"healthy":true,"availableVRam":1}]'
+)
+HCUS = "HCU-A1,4,49136,100,HCU,0,true,0,hami:HCU-A2,4,49136,100,HCU,1,true,1,hami:"
+ILUVATARS = "a,10,32768,100,BI,0,true:b,10,32768,100,BI,1,true:c,10,32768,100,BI,1,false:"
+
+
+@pytest.mark.parametrize(
+    ("annotations", "gate", "device_config", "expected"),
+    [
+        (
+            {"hami.io/node-hcu-register": HCUS, "hygon.com/node-hcu-register": HCUS},
+            "hygon.com/hcunum",
+            "",
+            {"hcumem": 98272, "hcucores": 200},
+        ),
+        (
+            {"hami.io/node-hcu-register": HCUS},
+            "a/n",
+            "hygon: {resourceCountName: a/n, resourceMemoryName: a/m, memoryFactor: 2}",
+            {"m": 49136, "hcucores": 200},
+        ),
+        (
+            {"hami.io/node-BI-V150-register": ILUVATARS},
+            "iluvatar.ai/BI-V150-vgpu",
+            "",
+            {"BI-V150.vMem": 256, "BI-V150.vCore": 200},
+        ),
+        (
+            {"hami.io/node-X-register": ILUVATARS},
+            "iluvatar.ai/X-vgpu",
+            "iluvatars: [{commonWord: X}]",
+            {"X.vMem": 256, "X.vCore": 200},
+        ),
+        (
+            {"hami.io/node-register-xpu": ONE_SICK},
+            "kunlunxin.com/vxpu",
+            "kunlun: {resourceCountName: kunlunxin.com/xpu}",
+            {"vxpu-memory": 1000},
+        ),
+        (
+            {"metax-tech.com/node-gpu-devices": METAX},
+            "metax-tech.com/sgpu",
+            "",
+            {"vmemory": 64, "vcore": 100},
+        ),
+        (
+            {"metax-tech.com/node-gpu-devices": "[3]"},
+            "metax-tech.com/sgpu",
+            "",
+            {"vmemory": None, "vcore": None},
+        ),
+    ],
+)
+def test_hygon_hcu_iluvatar_kunlun_and_metax(annotations, gate, device_config, expected):
+    assert counts(annotations, device_config, {gate: 8}) == expected
+
+
+@pytest.mark.parametrize(
+    ("annotations", "kind", "says"),
+    [
+        ({"hami.io/node-handshake": "x"}, "hami-annotation-missing", "none of HAMi's annotations"),
+        ({"volcano.sh/node-vgpu-register": "x"}, "hami-annotation-unserved", "Volcano's own plugin serves"),
+        ({"enflame.com/gcu-drs-capacity": "{}"}, "hami-annotation-unserved", "enflame.com/gcu-drs-capacity"),
+        ({"hami.io/node-register-Ascend999": "[]", NVIDIA: T4}, "hami-annotation-unserved", "Ascend999"),
+    ],
+)
+def test_it_is_never_silent_about_an_annotation(annotations, kind, says):
+    (finding,) = state_of(annotations).findings
+    assert finding.kind == kind and says in str(finding)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "data", "expected"), [(NVIDIA, None, True), (NVIDIA, {}, False), ("a/b", None, False)]
+)
+def test_a_config_map_that_is_not_where_we_look_is_reported_on_a_node_with_cards(annotation, data, expected):
+    inputs = Inputs(
+        {}, {annotation: T4}, GATES, {"kube-system/hami-scheduler-device": data}, configured_vendors()
+    )
+    texts = " ".join(map(str, desired_state(Mock.read({"hami": {}}), inputs).findings))
+    assert (
+        "kube-system/hami-scheduler-device does not exist" in texts and "mock.hami.configMap" in texts
+    ) == expected

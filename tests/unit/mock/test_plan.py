@@ -158,3 +158,16 @@ def test_a_record_of_version_1_opens():
     text = '{"version":1,"resources":{"a/b":{"transport":"node-status","count":652472,"hami":true}}}'
     assert parse_record(text) == {"a/b": RecordEntry(transport="node-status", count=652472, hami=True)}
     assert format_record(parse_record(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("count", "observed", "transport"),
+    [
+        (256, ObservedResource(kubelet_minor=36), "device-plugin"),
+        (800, ObservedResource(kubelet_minor=36), "node-status"),
+        (800, ObservedResource(kubelet_minor=35), "device-plugin"),
+        (8192, serving(8192, kubelet_minor=36), "device-plugin"),
+    ],
+)
+def test_from_1_36_a_new_resource_goes_to_the_status_much_sooner(count, observed, transport):
+    assert plan("a/b", DesiredResource(count), observed).entry.transport == transport

@@ -190,7 +190,7 @@ def test_device_configs(document):
 @given(mutations({"kind": "List", "items": [pod("p", limits(2, 1), init=[limits(4)])]}))
 def test_pods(document):
     for manifest in outcome(pod_manifests, as_read(document)) or ():
-        assert predict(manifest.requests, scene(node_allocatable={"pods": 9}), Rules()).verdict
+        assert predict(manifest, scene(node_allocatable={"pods": 9}), Rules()).verdict
 
 
 @given(

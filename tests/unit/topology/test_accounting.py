@@ -24,7 +24,7 @@ def on_nodes(*nodes):
 
 
 def then(before, after):
-    return replace(after, history=carry_history(before, after, [GPU]))
+    return replace(after, history=carry_history(before, after, {GPU: {}}))
 
 
 def test_gaps_get_empty_zones_and_trailing_empty_zones_are_left_out():

@@ -71,7 +71,7 @@ def snapshot_of(world, before=None):
     now = Snapshot(
         "node", tuple(world["machine"]), KubeletConfig(world["policy"]), offer, pods, state, world["capacity"]
     )
-    return replace(now, history=carry_history(before, now, NAMES if before else ()))
+    return replace(now, history=carry_history(before, now, {name: {} for name in NAMES if before}))
 
 
 def shuffled(value, rng):

@@ -1,4 +1,4 @@
-"""Replies and state files that a real kubelet 1.34 gave."""
+"""Replies and state files that a real kubelet gave: 1.34, unless the name says 1.36."""
 
 from dataclasses import replace
 
@@ -8,7 +8,9 @@ from hack.testbed.api import attributes
 from hack.testbed.machine import GIB
 from hack.testbed.pods import GPU
 from tests.support.snapshots import DATA, amounts, assert_valid, kinds, nrt_of, read_state, recording
+from topo_updater.topology.dra import claimed_devices
 from topo_updater.topology.snapshot import KubeletConfig
+from topo_updater.topology.static_pods import identified_pods
 
 MIB = 1 << 20
 INIT_POD = {"init": "f8fbf54b-b893-4dc7-8d77-30abcb070b5b"}
@@ -76,3 +78,31 @@ def test_a_state_file_of_unknown_shape_fails_alone(content):
     state, findings = read_state({"cpu_manager_state": content, "memory_manager_state": {"machineState": {}}})
     assert (state.cpus, state.memory) == (None, {})
     assert "unknown shape" in findings["cpu_manager_state"].message
+
+
+@pytest.mark.parametrize(
+    ("name", "cpus", "gib"),
+    [("16-kubelet-1.36-pod-level-managers-on", 4, 21), ("17-kubelet-1.36-pod-level-managers-off", 14, 28)],
+)
+def test_a_pod_level_allocation_counts_whole_and_once(name, cpus, gib):
+    """Two containers share the rest of 6 CPUs and 4Gi, and none that of another pod's 4 CPUs and 3Gi."""
+    snapshot = recording(name)
+    assert (amounts(snapshot, "cpu"), amounts(snapshot, "memory")) == ([cpus, 16], [gib * GIB, 29 * GIB])
+    assert amounts(snapshot, GPU) == [1, 2]
+
+
+def test_claims_and_static_pods_in_the_state_of_kubelet_1_36():
+    snapshot = replace(recording("16-kubelet-1.36-pod-level-managers-on"), node_name="bed-node")
+    assert sorted(one.pod for one in claimed_devices(snapshot)) == ["default/claimer", "default/setup"]
+    assert {pod.name: pod.requests for pod in identified_pods(snapshot) if pod.requests} == {
+        "static-bed-node": {"cpu": 7000}
+    }
+
+
+def test_cpus_that_kubelet_has_lost_are_not_available():
+    snapshot = recording("16-kubelet-1.36-pod-level-managers-on")
+    assert "kubelet-cpus-lost" not in kinds(snapshot)
+    snapshot = replace(
+        snapshot, state=replace(snapshot.state, shared_cpus=snapshot.state.shared_cpus - {8, 24})
+    )
+    assert amounts(snapshot, "cpu") == [4, 14] and "kubelet-cpus-lost" in kinds(snapshot)

@@ -101,7 +101,8 @@ class Scanner:
         )
 
     def _scan(self) -> Scan:
-        began, config, is_synced = self._clock.now(), self.config.value, self.informers.synced.value
+        began, config = self._clock.now(), self.config.value
+        is_synced = self.informers.synced.value and self.collector.dra.dra.value is not None
         rules = rules_of(self.settings, config)
         kubelet_config = with_overrides(self.kubelet_config.value, self.settings, config)
         snapshot = self.collector.collect(kubelet_config, rules.inference, self.desired_nrt.value)
@@ -137,8 +138,8 @@ class Scanner:
         node, instance = self.informers.node.cache, self.collector.kubelet_instance.value
         has_api = self.informers.synced.value and (node.forbidden or not node.error)
         waited = self._without_configz.ages([instance] * has_api).get(instance, 0)
-        after_outage = timings.CONFIGZ_WAIT_AFTER_OUTAGE - max(0, self.informers.since_outage())
-        return max(0, timings.CONFIGZ_WAIT - waited, after_outage)
+        after_outage = max(0, timings.CONFIGZ_WAIT_AFTER_OUTAGE - max(0, self.informers.since_outage()))
+        return max(0, timings.CONFIGZ_WAIT - waited, after_outage * snapshot.config.follows_outage)
 
     def _failure(self, error: FindingError) -> RetryError:
         finding, backoff = error.finding, timings.SCAN_BACKOFF

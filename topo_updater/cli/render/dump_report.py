@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from topo_updater.findings import Finding
-from topo_updater.formats.outputs import DeviceV1, DumpV1, FindingV1, HolderV1, ResourceV1, ZoneV1
+from topo_updater.formats.outputs import (
+    DeviceV1,
+    DraDeviceV1,
+    DumpV1,
+    FindingV1,
+    HolderV1,
+    ResourceV1,
+    ZoneV1,
+)
 from topo_updater.formats.snapshot import SavedSnapshot
 from topo_updater.parsing.cpuset import format_cpu_list
 from topo_updater.topology.accounting import real_zones_of
@@ -14,6 +22,8 @@ from topo_updater.topology.devices import (
     holders_by_resource,
     inferred_zones,
 )
+from topo_updater.topology.dra import dra_device_uses, dra_zone
+from topo_updater.topology.fingerprint import fingerprinted_pods
 from topo_updater.topology.idset import common
 from topo_updater.topology.snapshot import DeviceGroup, Location, Snapshot
 from topo_updater.topology.usage import NodeUsage, ResourceInfo, zone_name
@@ -41,7 +51,8 @@ def dump_report(seen: SavedSnapshot, usage: NodeUsage) -> DumpV1:
             for container in pod.containers
             for claim in container.claims
         ],
-        "pods": [pod.key for pod in snapshot.pods if not seen.rules.excludes(pod.namespace, pod.name)],
+        "draDevices": list(_dra_devices(snapshot)),
+        "pods": [pod.key for pod in fingerprinted_pods(snapshot, seen.rules)],
         "findings": list(map(finding_report, usage.findings)),
     }
 
@@ -82,6 +93,7 @@ def _zones(snapshot: Snapshot, usage: NodeUsage) -> Iterator[ZoneV1]:
             "distances": {zone_name(other): cost for other, cost in node.distances.items()},
             "resources": resources(zone.resources, node.id) if zone else [],
             "inferred": resources(zone.inferred, node.id) if zone else [],
+            "dra": resources(zone.dra, node.id) if zone else [],
         }
 
 
@@ -107,6 +119,25 @@ def _devices(seen: SavedSnapshot) -> Iterator[DeviceV1]:
                 "model": model,
                 "note": _note(group, location, placed=bool(aligned or inferred)),
             }
+
+
+def _dra_devices(snapshot: Snapshot) -> Iterator[DraDeviceV1]:
+    for device, holders, is_free in dra_device_uses(snapshot):
+        zone, location = dra_zone(device, real_zones_of(snapshot)), device.location or Location()
+        is_blocked = not (is_free or holders or device.unusable)
+        notes = location.reason, device.unusable, "it overlaps a device that is in use" if is_blocked else ""
+        yield {
+            "driver": device.driver,
+            "pool": device.pool,
+            "device": device.name,
+            "free": is_free,
+            "heldBy": holders,
+            "partition": device.is_partition,
+            "zone": None if zone is None else zone_name(zone),
+            "source": location.source,
+            "pciAddress": location.pci_address,
+            "note": "; ".join(filter(None, notes)),
+        }
 
 
 def _cards(group: DeviceGroup) -> list[DeviceGroup]:

@@ -29,9 +29,8 @@ def render_table(report: DumpV1) -> str:
         *(_zone(zone, report) for zone in report["zones"] if not _is_empty(zone)),
         wrapped(", ".join(empty), "No CPUs, memory or devices: ", hanging=2),
         _devices(report),
-        _section(
-            "DRA claims, which the object does not count", [wrapped(c, "  ", hanging=4) for c in claims]
-        ),
+        _dra_devices(report),
+        _section("DRA claims", [wrapped(claim, "  ", hanging=4) for claim in claims]),
         _section("Findings", [*map(finding_lines, report["findings"])]),
     )
 
@@ -52,7 +51,7 @@ def _heading(report: DumpV1) -> list[str]:
 
 
 def _is_empty(zone: ZoneV1) -> bool:
-    resources = (*zone["resources"], *zone["inferred"])
+    resources = (*zone["resources"], *zone["inferred"], *zone["dra"])
     return not (zone["cpus"] or zone["memory"]["memory"] or any(one["capacity"] for one in resources))
 
 
@@ -66,6 +65,7 @@ def _zone(zone: ZoneV1, report: DumpV1) -> Iterator[str]:
     ]
     yield from wrapped("   ".join(filter(None, facts)), f"{zone['name']}   ", style="bold")
     rows = [(one, "") for one in zone["resources"]] + [(one, "inferred") for one in zone["inferred"]]
+    rows += [(one, "DRA") for one in zone["dra"]]
     if rows:
         yield paint(f"  {'RESOURCE':32}{'CAPACITY':>9}{'ALLOCATABLE':>13}{'AVAILABLE':>11}  USED", "dim")
     for resource, remark in rows:
@@ -106,6 +106,24 @@ def _devices(report: DumpV1) -> Iterator[str]:
         for note, alike in groupby(devices, lambda device: device["note"]):
             yield from (line for device in alike for line in _device(device))
             yield from wrapped(note, "    ^ ", style="yellow")
+
+
+def _dra_devices(report: DumpV1) -> Iterator[str]:
+    shown = (one for one in report["draDevices"] if one["heldBy"] or not one["partition"])
+    for driver, devices in groupby(shown, lambda device: device["driver"]):
+        yield paint(printable(f"{driver}, through DRA", WIDTH), "bold")
+        yield paint(f"  {'DEVICE':41}{'FREE':>13}  {'ZONE':9}{'SOURCE':9}PCI ADDRESS", "dim")
+        for one in devices:
+            name, free, zone = (
+                printable(one["device"], 40),
+                "yes" if one["free"] else "no",
+                one["zone"] or "unplaced",
+            )
+            yield (
+                f"  {name:41}{free:>13}  {zone:8} {one['source'] or '-':9}{printable(one['pciAddress'], 20)}"
+            )
+            yield from held_by([printable(pod, 70) for pod in one["heldBy"]], _HOLDERS_NAMED)
+            yield from wrapped(one["note"], "    ^ ", style="yellow")
 
 
 def _device(device: DeviceV1) -> list[str]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
+from topo_updater.admission.decision import Placement
 from topo_updater.admission.manifests import PodManifest
 from topo_updater.admission.prediction import caveats, predict
 from topo_updater.admission.totals import InsufficientResource
 from topo_updater.cli.render.dump_report import finding_report
 from topo_updater.cli.render.terminal import amount_text, finding_lines, held_by, paragraphs, wrapped
-from topo_updater.formats.outputs import ExplainV1, PodV1, ShortV1
+from topo_updater.formats.outputs import ExplainV1, PlacementV1, PodV1, ShortV1
 from topo_updater.formats.snapshot import SavedSnapshot
+from topo_updater.parsing.cpuset import format_cpu_list
 from topo_updater.topology.usage import zone_name
 
 _HOLDERS_NAMED = 6
@@ -29,7 +31,7 @@ def explain_report(manifests: Iterable[PodManifest], seen: SavedSnapshot) -> Exp
 
 
 def _pod(manifest: PodManifest, seen: SavedSnapshot) -> PodV1:
-    prediction = predict(manifest.requests, seen.snapshot, seen.rules)
+    prediction = predict(manifest, seen.snapshot, seen.rules)
     return {
         "kind": manifest.kind,
         "namespace": manifest.namespace,
@@ -37,13 +39,16 @@ def _pod(manifest: PodManifest, seen: SavedSnapshot) -> PodV1:
         "verdict": prediction.verdict,
         "reason": prediction.reason,
         "cause": prediction.cause,
-        "containers": [
-            {"name": name, "zones": [[*map(zone_name, zones)] for zones in sorted(options)]}
-            for name, options in prediction.zones.items()
-        ],
+        "containers": [_placement(name, options) for name, options in prediction.placements.items()],
         "short": [*map(_short, prediction.short)],
         "notes": [*caveats(manifest, seen.snapshot)],
     }
+
+
+def _placement(name: str, options: set[Placement]) -> PlacementV1:
+    cpus, *others = {one.cpus for one in options}
+    zones = [[*map(zone_name, zones)] for zones in sorted({one.zones for one in options})]
+    return {"name": name, "zones": zones, "cpus": "" if others else format_cpu_list(cpus)}
 
 
 def _short(short: InsufficientResource) -> ShortV1:

@@ -1,0 +1,42 @@
+"""kubelet's plugins_registry directory, in which DRA and CSI drivers have their sockets."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from topo_updater.kubelet import rpc
+from topo_updater.kubelet.plugin_sockets import identity
+from topo_updater.kubelet.wire import plugin_registration_pb2 as wire
+from topo_updater.runtime import Clock, timings
+
+_GET_INFO = "/pluginregistration.Registration/GetInfo"
+
+
+class PluginRegistry:
+    """Tells whether a DRA driver has a socket there. Each socket is asked for its type once."""
+
+    def __init__(self, directory: Path | None, clock: Clock) -> None:
+        self._directory, self._clock = directory, clock
+        self._is_dra: dict[tuple[Path, tuple[int, int]], bool] = {}
+
+    def has_dra_driver(self) -> bool | None:
+        """None where the directory cannot be read."""
+        if not (self._directory and os.access(self._directory, os.R_OK | os.X_OK)):
+            return None
+        sockets = {
+            (path, made)
+            for path in self._directory.rglob("*")
+            if path.is_socket() and (made := identity(path))
+        }
+        self._is_dra = {key: self._is_dra[key] if key in self._is_dra else self._ask(*key) for key in sockets}
+        return any(self._is_dra.values())
+
+    def _ask(self, socket: Path, made: tuple[int, int]) -> bool:
+        is_new = self._clock.wall() - made[1] / 1e9 < timings.STALE_SOCKET_AGE
+        with suppress(grpc.RpcError, DecodeError):
+            reply = rpc.call(socket, _GET_INFO, b"", timings.SOCKET_PROBE_TIMEOUT, waits=is_new)
+            return wire.PluginInfo.FromString(reply).type == "DRAPlugin"
+        return False
