@@ -68,7 +68,7 @@ class OverlayEntry(Model):
         amounts = {}
         for resource, text in given.items() if isinstance(given, dict) else ():
             with prefixed(printable(resource, 80)):
-                amounts[resource] = _amount(str(resource), text)
+                amounts[resource] = _amount(str(resource), "" if text is None else text)
         return amounts or given
 
 
