@@ -134,11 +134,19 @@ def test_it_registers_again_after_a_lost_socket_and_a_broken_stream(node):
     socket = other_live_socket(node.bed.kubelet_dir / "device-plugins", "a/back", None)
     socket.unlink()
     until(socket.exists, 30)
-    node.plugin("a/back", {"passer-by": None}).stop()
-    until_equal(lambda: offered(node, "a/back"), {"mock-devices-id-0", "mock-devices-id-1"}, 30)
-    until(
-        lambda: node.bed.verdict(pod("user", {"a/back": 1})) == "admitted" or node.bed.remove_pod("user"), 30
-    )
+
+    def is_served():
+        verdict = node.bed.verdict(pod("user", {"a/back": 1}))
+        node.bed.remove_pod("user")
+        return verdict == "admitted"
+
+    until(is_served)
+    # If it came and went before kubelet had read our list, kubelet would keep its dead endpoint.
+    passer_by = node.plugin("a/back", {"passer-by": None})
+    until_equal(lambda: offered(node, "a/back"), {"passer-by"})
+    passer_by.stop()
+    until_equal(lambda: offered(node, "a/back"), {"mock-devices-id-0", "mock-devices-id-1"})
+    until(is_served)
 
 
 def test_a_live_plugin_is_left_alone_and_its_pods_survive_the_take_over(node):
