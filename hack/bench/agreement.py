@@ -13,7 +13,7 @@ from collections import Counter
 
 from hack import toolchain
 from hack.bench.workload import AnyPods, Churn, RandomPods
-from hack.testbed.api import Json, attributes, zone_amounts
+from hack.testbed.api import NODE_PATH, Json, attributes, zone_amounts
 from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.waiting import until
@@ -97,6 +97,7 @@ def main() -> int:
     if reason := why_no_kubelet():
         sys.exit(reason)
     with Cluster(options.version, topologyManagerScope=options.scope, featureGates=gates) as bed:
+        options.version = bed.api.get(NODE_PATH)["status"]["nodeInfo"]["kubeletVersion"]
         bed.install_crd()
         bed.install_rbac()
         env = bed.as_in_a_pod(bed.tokens["admin"] if options.exporter else "")
