@@ -98,7 +98,7 @@ class DraReader:
             raise RetryError(timings.UNTIL_WOKEN if self._stops else timings.DRA_BACKOFF, findings[0])
         if _is_refused(self._slices.cache) and self.has_driver():
             raise RetryError(timings.DRA_REFUSED_BACKOFF)
-        return None
+        return timings.DRIVER_POLL if self._registry.awaits_answer and not self._stops else None
 
     def _start_informers(self, manager: Manager) -> None:
         """It lists first, so that a role which forbids that gets no watch."""

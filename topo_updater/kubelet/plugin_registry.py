@@ -16,11 +16,13 @@ _GET_INFO = "/pluginregistration.Registration/GetInfo"
 
 
 class PluginRegistry:
-    """Tells whether a DRA driver has a socket there. Each socket is asked for its type once."""
+    """Tells whether a DRA driver has a socket there. A socket is asked until it has answered once."""
 
     def __init__(self, directory: Path | None, clock: Clock) -> None:
         self._directory, self._clock = directory, clock
         self._is_dra: dict[tuple[Path, tuple[int, int]], bool] = {}
+        self.awaits_answer = False
+        """Whether the last look found a new socket that has not answered."""
 
     def has_dra_driver(self) -> bool | None:
         """None where the directory cannot be read."""
@@ -31,12 +33,14 @@ class PluginRegistry:
             for path in self._directory.rglob("*")
             if path.is_socket() and (made := identity(path))
         }
-        self._is_dra = {key: self._is_dra[key] if key in self._is_dra else self._ask(*key) for key in sockets}
+        answers = {key: self._is_dra[key] if key in self._is_dra else self._ask(*key) for key in sockets}
+        self._is_dra = {key: is_dra for key, is_dra in answers.items() if is_dra is not None}
+        self.awaits_answer = None in answers.values()
         return any(self._is_dra.values())
 
-    def _ask(self, socket: Path, made: tuple[int, int]) -> bool:
-        is_new = self._clock.wall() - made[1] / 1e9 < timings.STALE_SOCKET_AGE
+    def _ask(self, socket: Path, made: tuple[int, int]) -> bool | None:
+        """None while a new socket does not answer yet."""
         with suppress(grpc.RpcError, DecodeError):
-            reply = rpc.call(socket, _GET_INFO, b"", timings.SOCKET_PROBE_TIMEOUT, waits=is_new)
+            reply = rpc.call(socket, _GET_INFO, b"", timings.SOCKET_PROBE_TIMEOUT)
             return wire.PluginInfo.FromString(reply).type == "DRAPlugin"
-        return False
+        return None if self._clock.wall() - made[1] / 1e9 < timings.DRIVER_START_WINDOW else False

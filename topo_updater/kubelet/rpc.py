@@ -22,13 +22,13 @@ def connect(socket: Path, max_reply_bytes: int = 1 << 20) -> grpc.Channel:
     return grpc.insecure_channel(address(socket), options)
 
 
-def send(channel: grpc.Channel, method: str, request: bytes, timeout: float, *, waits: bool = False) -> bytes:
-    """One unary call with encoded messages. With `waits`, the server need not listen yet."""
+def send(channel: grpc.Channel, method: str, request: bytes, timeout: float) -> bytes:
+    """One unary call with encoded messages."""
     unary: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
-    return unary(request, timeout=timeout, wait_for_ready=waits)
+    return unary(request, timeout=timeout)
 
 
-def call(socket: Path, method: str, request: bytes, timeout: float, *, waits: bool = False) -> bytes:
+def call(socket: Path, method: str, request: bytes, timeout: float) -> bytes:
     """The same on a channel of its own."""
     with connect(socket) as channel:
-        return send(channel, method, request, timeout, waits=waits)
+        return send(channel, method, request, timeout)

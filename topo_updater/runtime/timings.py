@@ -75,6 +75,8 @@ WATCH_LAG = 5  # a watch that has not brought a known change by then is half-ope
 WATCH_BACKOFF = Backoff(0.5, 60)  # as in client-go, a long outage ends up at one try in 30 to 60 s
 RECOVERY_INTERVAL = 10  # one success ends the back-off of all; a flapping watch must not do that constantly
 DRA_REFUSED_BACKOFF = Backoff(600, 600, ignores_wakeups=True)  # a role or a cluster rarely gains DRA
+DRIVER_START_WINDOW = 60  # a driver's socket is there before it answers, and its first answer changes no file
+DRIVER_POLL = 0.5
 DRA_BACKOFF = Backoff(1, 60)  # until a claim is read, its devices count as held
 
 # Writing the NodeResourceTopology
