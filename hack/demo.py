@@ -1,4 +1,7 @@
-"""`make demo`: the object follows a plugin that registers late, a pod, and a device that fails."""
+"""`make demo`: the object follows a plugin that registers late, a pod, and a device that fails.
+
+Then slots keep the default scheduler from binding a pod that kubelet would refuse.
+"""
 
 import sys
 import time
@@ -6,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from hack.demo_slots import show_slots
 from hack.testbed.api import NODE, Api, zone_amounts
 from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.control_plane import ControlPlane
@@ -28,12 +32,13 @@ class Stage:
     register: Callable[[], object]
     start_pod: Callable[[], object]
     fail_gpu: Callable[[], object]
+    heal_gpu: Callable[[], object]
 
 
 def real_kubelet(stack: ExitStack) -> Stage:
     print("Starting etcd, kube-apiserver, kubelet and containerd on a made-up machine with two NUMA zones.")
     bed = stack.enter_context(Cluster())
-    bed.install_rbac()
+    bed.install_rbac("mock")
     plugin = Plugin(bed.kubelet_dir, GPU, GPUS)
     trainer = pod("trainer", limits(cpu=4, gpu=2, memory="8Gi"))
     return Stage(
@@ -43,6 +48,7 @@ def real_kubelet(stack: ExitStack) -> Stage:
         lambda: stack.enter_context(plugin),
         lambda: bed.api.call("POST", "/api/v1/namespaces/default/pods", trainer),
         lambda: plugin.set_unhealthy(["gpu-0"]),
+        lambda: plugin.set_unhealthy([]),
     )
 
 
@@ -64,6 +70,7 @@ def stand_in_kubelet(stack: ExitStack, reason: str) -> Stage:
         lambda: kubelet.set_devices({GPU: GPUS}),
         lambda: kubelet.admit("trainer", [8, 9, 24, 25], {GPU: ["gpu-1", "gpu-2"]}),
         lambda: kubelet.set_devices({GPU: {name: zones for name, zones in GPUS.items() if name != "gpu-0"}}),
+        lambda: kubelet.set_devices({GPU: GPUS}),
     )
 
 
@@ -88,7 +95,8 @@ def main() -> None:
         stage = stand_in_kubelet(stack, reason) if reason else real_kubelet(stack)
         api, launcher = stage.bed.api, stage.bed.launcher
         stage.bed.install_crd()
-        daemon = Exporter(launcher, [TOPO_UPDATER, "run", *stage.flags], stage.env)
+        config = stage.bed.put("config/config.yaml", {})
+        daemon = Exporter(launcher, [TOPO_UPDATER, "run", f"--config={config}", *stage.flags], stage.env)
         show(
             api,
             "1. topo-updater starts. There is no GPU yet.",
@@ -98,9 +106,14 @@ def main() -> None:
         show(api, "2. A plugin registers late: one GPU on zone 0, three on zone 1.", stage.register, [1, 3])
         show(api, "3. A pod takes four CPUs and two GPUs.", stage.start_pod, [1, 1])
         show(api, "4. The GPU on zone 0 turns unhealthy.", stage.fail_gpu, [0, 1])
-        print("\n5. topo-updater dump\n")
-        print(launcher.run(TOPO_UPDATER, "dump", *stage.flags, env=stage.env).stdout)
-    print("Cleaned up.")
+        show(api, "5. It recovers.", stage.heal_gpu, [1, 1])
+        print("\n6. topo-updater dump\n")
+        print(launcher.run(TOPO_UPDATER, "dump", *stage.flags, env=stage.env).stdout, end="")
+        if isinstance(stage.bed, Cluster):
+            show_slots(stage.bed, config)
+        else:
+            print("\nThe rest shows slots, with a real scheduler and kubelet. Run `sudo make demo` for it.")
+    print("\nCleaned up.")
 
 
 if __name__ == "__main__":

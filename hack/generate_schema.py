@@ -22,6 +22,8 @@ _SCALAR = ["string", "number", "boolean", "null"]
 
 def schema_of(annotation: Any) -> dict[str, Any]:
     origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation is Any:
+        return {}
     if origin is Annotated:
         return schema_of(arguments[0])
     if origin in (Union, UnionType):

@@ -44,6 +44,12 @@ def object_writes(bed: Cluster) -> int:
     return sum(map(int, re.findall(sample, bed.api.get("/metrics")["text"])))
 
 
+def node_status_patches(bed: Cluster) -> int:
+    """By the API server's count. It includes kubelet's, of which there is one in five minutes."""
+    sample = r'(?m)^apiserver_request_total\{.*resource="nodes".*subresource="status".*verb="PATCH".* (\d+)$'
+    return sum(map(int, re.findall(sample, bed.api.get("/metrics")["text"])))
+
+
 def allocatable_calls(bed: Cluster) -> int:
     context = ssl._create_unverified_context()  # the test bed's kubelet signs its own certificate
     with closing(HTTPSConnection(NODE_IP, 10250, context=context, timeout=60)) as connection:

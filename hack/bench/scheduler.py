@@ -5,21 +5,18 @@ The node has two zones of four GPUs. Pods ask for 1, 2 or 4 GPUs, and run for 3 
 
 import argparse
 import json
-import random
 import shlex
 import sys
-import time
-from collections import Counter
 
+from hack.bench.backlog import run_backlog
 from hack.bench.node import GPUS
 from hack.testbed.api import PODS, Json
 from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.plugin import Plugin
-from hack.testbed.pods import GPU, limits, pod
+from hack.testbed.pods import GPU, limits, pod, unbound
 from hack.testbed.waiting import until, until_equal
 
-_BACKLOG = 6
 _PLUGIN = [{"name": "NodeResourceTopologyMatch"}]
 
 
@@ -39,41 +36,6 @@ def start_scheduler(bed: Cluster, program: str, cache: Json) -> None:
     }
     bed.commands["nrt"] = [program, f"--config={bed.put('nrt.json', config)}", "--secure-port=0"]
     bed.start("nrt")
-
-
-def run(bed: Cluster, scheduler: str, seconds: float, seed: int, init_seconds: int) -> Json:
-    """A pod's GPUs count as busy from its admission until it has finished."""
-    rng, outcomes, created, held, busy = random.Random(seed), Counter[str](), 0, 0, 0.0
-    began = last = time.monotonic()
-    while (now := time.monotonic()) - began < seconds:
-        busy, last, held, waiting = busy + held * (now - last), now, 0, 0
-        for one in bed.api.get(PODS)["items"]:
-            phase, gpus = (
-                one["status"]["phase"],
-                int(one["spec"]["containers"][0]["resources"].get("limits", {}).get(GPU, 0)),
-            )
-            if phase in ("Succeeded", "Failed"):
-                outcomes["finished" if phase == "Succeeded" else "refused"] += 1
-                bed.api.delete(f"{PODS}/{one['metadata']['name']}", grace=0)
-            elif "startTime" in one["status"]:
-                held += gpus
-            else:
-                waiting += 1
-        for _ in range(_BACKLOG - waiting):
-            created += 1
-            job = pod(
-                f"job-{created}",
-                limits(gpu=rng.choice([1, 2, 4])),
-                init=[{}] * bool(init_seconds),
-                script=f"sleep {rng.randint(3, 10)}",
-            )
-            for init in job["spec"]["initContainers"]:
-                init["command"] = ["sleep", str(init_seconds)]
-            bed.api.call(
-                "POST", PODS, job | {"spec": job["spec"] | {"nodeName": "", "schedulerName": scheduler}}
-            )
-        time.sleep(0.25)
-    return {"refused": 0, **outcomes, "GPUs busy": f"{busy / seconds / len(GPUS):.0%}"}
 
 
 def main() -> None:
@@ -97,6 +59,9 @@ def main() -> None:
         "cacheResyncPeriodSeconds": options.resync,
         "cache": {"informerMode": "Shared", "foreignPodsDetect": "OnlyExclusiveResources"},
     }
+    jobs = [pod("job", limits(gpu=gpus), init=[{}] * bool(options.init_seconds)) for gpus in (1, 2, 4)]
+    for init in (one for job in jobs for one in job["spec"]["initContainers"]):
+        init["command"] = ["sleep", str(options.init_seconds)]
     with Cluster() as bed, Plugin(bed.kubelet_dir, GPU, GPUS):
         bed.install_crd()
         bed.install_rbac()
@@ -108,12 +73,9 @@ def main() -> None:
                 start_scheduler(
                     bed, options.scheduler, cached if options.resync else {"discardReservedNodes": True}
                 )
-            first = pod("first")
-            bed.api.call(
-                "POST", PODS, first | {"spec": first["spec"] | {"nodeName": "", "schedulerName": name}}
-            )
+            bed.api.call("POST", PODS, unbound(pod("first"), name))
             until(lambda: bed.phase("first") == "Running", 120, 0.2, "the scheduler to bind a pod")
-            result = run(bed, name, options.seconds, options.seed, options.init_seconds)
+            result = run_backlog(bed, jobs, name, options.seconds, options.seed)
     print(json.dumps({**vars(options), **result}))
 
 

@@ -15,7 +15,7 @@ from hack.testbed.archives import BUSYBOX_IMAGE, write_busybox_image
 from hack.testbed.control_plane import ControlPlane
 from hack.testbed.isolate import API_IP, NODE_IP
 from hack.testbed.machine import Machine
-from hack.testbed.waiting import until
+from hack.testbed.waiting import until, until_equal
 from topo_updater.kubelet.pod_resources import PodResourcesClient
 from topo_updater.runtime import Clock
 from topo_updater.topology.snapshot import Pod
@@ -24,7 +24,7 @@ _HERE = Path(__file__).parent
 _UNSHARE = ("unshare", "-mnpui", "--fork", "--kill-child", "--mount-proc", "--propagation=private")
 _CONTROLLERS = (
     "serviceaccount,root-ca-cert-publisher,daemonset,garbagecollector,namespace,nodelifecycle,"
-    "resourceclaim-controller"
+    "resourceclaim-controller,deployment,replicaset"
 )
 _CONTAINERD = """version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
@@ -178,12 +178,18 @@ class Cluster(ControlPlane):
         return self.api.get(f"{PODS}/{name}")["status"]["phase"]
 
     def remove_pod(self, name: str) -> None:
-        self.api.delete(f"{PODS}/{name}")
-        until(lambda: not self.api.find(f"{PODS}/{name}"), 120, 0.05, f"pod {name} to go")
+        self.remove_pods(name)
 
-    def remove_pods(self) -> None:
-        self.api.delete(PODS)
-        until(lambda: not self.api.get(PODS)["items"], 120, 0.1, "the pods to go")
+    def remove_pods(self, *names: str) -> None:
+        """Without names, all."""
+        for path in [f"{PODS}/{name}" for name in names] or [PODS]:
+            self.api.delete(path)
+
+        def left() -> list[str]:
+            there = (one["metadata"]["name"] for one in self.api.get(PODS)["items"])
+            return [name for name in there if name in names or not names]
+
+        until_equal(left, [], 120)
 
     def _boot(self) -> None:
         self._write_node_files()

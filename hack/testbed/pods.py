@@ -1,6 +1,7 @@
 """Pod manifests for the test bed."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 
 from hack.testbed.api import NODE, Json
 from hack.testbed.archives import BUSYBOX_IMAGE
@@ -67,3 +68,30 @@ def with_pod_level(manifest: Json, cpu: object, memory: str, *, requests: bool =
     amounts = {"cpu": str(cpu), "memory": memory}
     manifest["spec"]["resources"] = {"limits": amounts, **({"requests": amounts} if requests else {})}
     return manifest
+
+
+def unbound(manifest: Json, scheduler: str = "default-scheduler") -> Json:
+    """The pod, for a scheduler to place."""
+    return manifest | {"spec": manifest["spec"] | {"nodeName": "", "schedulerName": scheduler}}
+
+
+def with_slot(manifest: Json, slot: str) -> Json:
+    """The pod, whose first container also asks for one slot."""
+    manifest = deepcopy(manifest)
+    manifest["spec"]["containers"][0]["resources"].setdefault("limits", {})[slot] = "1"
+    return manifest
+
+
+def slot_entry(slot: str, manifest: Json) -> Json:
+    """The entry of `mock.resources` whose shape is this pod."""
+    return {"name": slot, "countFrom": {"podShape": manifest["spec"]}}
+
+
+def deployment(manifest: Json, replicas: int = 1) -> Json:
+    labels = {"app": manifest["metadata"]["name"]}
+    template = {
+        "metadata": {"labels": labels},
+        "spec": unbound(manifest)["spec"] | {"restartPolicy": "Always"},
+    }
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": manifest["metadata"], "spec": spec}

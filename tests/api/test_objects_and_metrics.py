@@ -57,10 +57,18 @@ def test_the_api_server_accepts_the_overlays(rig, public_files):
 
 def test_alerts_dashboard_and_docs_use_the_metrics_that_exist(rig):
     rig.configure(
-        {"mock": {"resources": [{"name": "a/b", "count": 50_000}, {"name": "a/c", "zones": {"9": 1}}]}}
+        {
+            "mock": {
+                "resources": [
+                    {"name": "a/b", "count": 50_000},
+                    {"name": "a/c", "zones": {"9": 1}},
+                    {"name": "a/slot", "countFrom": {"podShape": {"cpu": 2}}},
+                ]
+            }
+        }
     )
     daemon = rig.start()
-    text = until(lambda: "topo_updater_mock_count{" in (page := daemon.http("/metrics")[1]) and page)
+    text = until(lambda: 'mock_count{resource="a/slot"' in (page := daemon.http("/metrics")[1]) and page)
     samples = set(re.findall(r"(?m)^(\w+)[{ ]", text))
     for name in ("alerts.yaml", "dashboard.json"):
         used = set(re.findall(r"topo_updater_\w+", (MANIFESTS / "chart/monitoring" / name).read_text()))

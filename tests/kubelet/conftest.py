@@ -26,7 +26,7 @@ class Node:
     def __init__(self, bed, stack):
         self.bed, self.api, self._stack = bed, bed.api, stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=bed.folder)))
-        self._config = self.configure({})
+        self.config = self.configure({})
 
     def configure(self, config):
         return swap_config(self.folder / "config", config)
@@ -35,7 +35,7 @@ class Node:
         self.configure({"mock": {"resources": resources, **more}})
 
     def start(self, *flags, port=8080, token=""):
-        command = [TOPO_UPDATER, "run", f"--config={self._config}", f"--port={port}", *flags]
+        command = [TOPO_UPDATER, "run", f"--config={self.config}", f"--port={port}", *flags]
         daemon = self._stack.enter_context(
             Exporter(self.bed.launcher, command, self.bed.as_in_a_pod(token), port)
         )

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -12,6 +13,8 @@ def test_the_demo_on_the_real_kubelet(root):
         and "held by default/trainer (2)" in output
         and output.endswith("Cleaned up.\n")
     )
+    without, waiting, running = re.findall("Its pods: (.*)", output)
+    assert "TopologyAffinityError" in without and (waiting, running) == ("1 Pending", "1 Running")
 
 
 def test_the_demo_without_root_says_that_kubelet_is_a_stand_in(monkeypatch, capfd):

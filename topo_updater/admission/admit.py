@@ -3,7 +3,7 @@
 Where kubelet is free to choose, every choice is followed, and none is guessed.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 from topo_updater.admission.allocation_state import AllocationState
@@ -49,7 +49,11 @@ class _Branch:
 def admit(requests: PodRequests, machines: Iterable[MachineState]) -> AdmitResult:
     """Predicts what kubelet's managers decide. Raises UndecidedError unless all possibilities agree."""
     machines = bounded(machines, 200)
-    outcomes = [outcome for machine in machines for outcome in _outcomes(requests, machine)]
+    outcomes = [
+        outcome
+        for machine in machines
+        for outcome in _outcomes(requests, machine, AllocationState.of(machine))
+    ]
     branches = [outcome for outcome in outcomes if isinstance(outcome, _Branch)]
     rejections = [outcome for outcome in outcomes if isinstance(outcome, Rejection)]
     reasons = {one.reason for one in rejections}
@@ -69,7 +73,23 @@ def admit(requests: PodRequests, machines: Iterable[MachineState]) -> AdmitResul
     return AdmitResult(None, placements, is_allocated_whole(requests, machines[0]))
 
 
-def _outcomes(requests: PodRequests, machine: MachineState) -> Iterator[_Branch | Rejection]:
+def states_after(
+    requests: PodRequests, machine: MachineState, state: AllocationState, varied: Set[str]
+) -> Iterator[AllocationState | Rejection]:
+    """Each state in which the next pod may find the node, as far as the `varied` resources go.
+
+    Raises UndecidedError.
+    """
+    for outcome in _outcomes(requests, machine, state, varied):
+        yield outcome if isinstance(outcome, Rejection) else outcome.state.for_next_pod()
+
+
+def _outcomes(
+    requests: PodRequests,
+    machine: MachineState,
+    state: AllocationState,
+    of_later_pods: Set[str] = frozenset(),
+) -> Iterator[_Branch | Rejection]:
     # Without their gate, the CPU and memory managers pass over a pod that has pod-level resources.
     may_pin = requests.guaranteed and bool(machine.config.pod_level_managers or not requests.pod_level)
     containers = [
@@ -85,10 +105,13 @@ def _outcomes(requests: PodRequests, machine: MachineState) -> Iterator[_Branch 
         machine = replace(
             machine, cpu_topology=machine.cpu_topology if _NEED_CORES & machine.config.options else None
         )
-    state = AllocationState.of(machine)
     if is_allocated_whole(requests, machine):
-        whole = admit_whole(requests, containers, machine)
-        yield whole if isinstance(whole, Rejection) else _Branch(state, None, (whole,) * len(containers))
+        for whole in admit_whole(requests, containers, machine, state, of_later_pods):
+            yield (
+                whole
+                if isinstance(whole, Rejection)
+                else _Branch(whole[0], None, (whole[1],) * len(containers))
+            )
         return
     branches = {_Branch(state)}
     if machine.config.scope == "pod":
@@ -97,12 +120,14 @@ def _outcomes(requests: PodRequests, machine: MachineState) -> Iterator[_Branch 
             yield Rejection(TOPOLOGY_AFFINITY_ERROR, "", peak(containers), state)
         branches = {_Branch(state, hint) for hint in hints if hint}
     for index, container in enumerate(containers):
-        later = {name for other in containers[index + 1 :] for name in other.amounts}
+        # Which units it gets matters only where a later container or pod has a hint of its own.
+        has_own_hint = machine.config.scope != "pod" and machine.config.policy != "none"
+        later = {name for other in containers[index + 1 :] if has_own_hint for name in other.amounts}
         outcomes = bounded(
             (
                 outcome
                 for branch in branches
-                for outcome in _admit_container(machine, branch, container, later, may_pin)
+                for outcome in _admit_container(machine, branch, container, later | of_later_pods, may_pin)
             ),
             20 * MAX_BRANCHES,
         )
@@ -160,7 +185,7 @@ def _admit_container(
     machine: MachineState,
     branch: _Branch,
     container: ContainerRequests,
-    wanted_later: set[str],
+    varied: Set[str],
     may_pin: bool,
 ) -> Iterator[_Branch | Rejection]:
     hint = branch.pod_hint or _choose(machine, branch.state, container.amounts)
@@ -170,8 +195,6 @@ def _admit_container(
     if may_pin and (rejection := sharing_fault(machine, branch.state, container, hint)):
         yield rejection
         return
-    # Which units it gets matters only where a later container has a hint of its own.
-    varied = set() if branch.pod_hint or machine.config.policy == "none" else wanted_later
     for outcome in allocate(machine, branch.state, container, hint, varied):
         if isinstance(outcome, Rejection):
             yield outcome

@@ -1,8 +1,10 @@
 """What is free while kubelet admits one pod, container by container."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
 
 from topo_updater.admission.cpu_assignment import CpuTopology
 from topo_updater.admission.machine_state import MachineState, Zones
@@ -14,7 +16,8 @@ _Key = tuple[str, Zones, bool]
 
 def within(counts: Mapping[Zones, int], mask: Zones) -> int:
     """The sum of the counts that sit on at least one zone of the mask."""
-    return sum(count for zones, count in counts.items() if any(zone in mask for zone in zones))
+    is_outside = frozenset(mask).isdisjoint
+    return sum([count for zones, count in counts.items() if not is_outside(zones)])
 
 
 @dataclass(frozen=True)
@@ -37,17 +40,34 @@ class AllocationState:
         counts = frozenset(entry for entry in free if entry[1] > 0)
         return cls(counts, frozenset(machine.memory_groups.items()), machine.free_cpus)
 
-    def free(self, resource: str) -> dict[Zones, int]:
+    def for_next_pod(self) -> "AllocationState":
+        """The state once the pod is admitted. What only its init containers had stays with it."""
+        counts = frozenset(entry for entry in self.counts if not entry[0][2])
+        return AllocationState(counts, self.memory_groups, self.free_cpus)
+
+    @cached_property
+    def _by_resource(self) -> dict[tuple[str, bool], dict[Zones, int]]:
+        index: dict[tuple[str, bool], dict[Zones, int]] = defaultdict(dict)
+        for (resource, zones, again), count in self.counts:
+            index[resource, again][zones] = count
+        return index
+
+    def free(self, resource: str) -> Mapping[Zones, int]:
         """The units that no container has, by their zones."""
-        return {zones: n for (name, zones, again), n in self.counts if name == resource and not again}
+        return self._by_resource[resource, False]
 
-    def reusable(self, resource: str) -> dict[Zones, int]:
+    def reusable(self, resource: str) -> Mapping[Zones, int]:
         """The units that only an init container of this pod had, by their zones."""
-        return {zones: n for (name, zones, again), n in self.counts if name == resource and again}
+        return self._by_resource[resource, True]
 
-    def usable(self, resource: str) -> Counter[Zones]:
+    def usable(self, resource: str) -> Mapping[Zones, int]:
         """The free and the reusable units together."""
-        return Counter(self.free(resource)) + Counter(self.reusable(resource))
+        free, reusable = self.free(resource), self.reusable(resource)
+        return Counter(free) + Counter(reusable) if reusable else free
+
+    def total(self, resource: str) -> int:
+        """The number of usable units on the whole node."""
+        return sum(self.usable(resource).values())
 
     def allocate(self, resource: str, wanted: int, mask: Zones, *, init: bool) -> Iterator["AllocationState"]:
         """Takes CPUs or devices. It gives one state for each way in which kubelet may pick them."""
@@ -55,12 +75,12 @@ class AllocationState:
         def rank(key: _Key) -> tuple[bool, bool, bool]:
             _, zones, again = key
             # The device manager hands out what an init container had first. The CPU manager does not care.
-            return not again and resource != "cpu", not set(zones) & set(mask), not zones
+            return not again and resource != "cpu", set(mask).isdisjoint(zones), not zones
 
         entries = sorted(entry for entry in self.counts if entry[0][0] == resource)
         taken: dict[_Key, int] = {}
-        for tier in sorted({rank(key) for key, _ in entries}):
-            equals = [(key, count) for key, count in entries if rank(key) == tier]
+        for _, tier in groupby(sorted(entries, key=lambda one: rank(one[0])), lambda one: rank(one[0])):
+            equals = list(tier)
             if (in_tier := sum(count for _, count in equals)) >= wanted:
                 yield from (self._without(taken | split, init) for split in _splits(equals, wanted))
                 return
@@ -82,7 +102,7 @@ class AllocationState:
 
     def allocate_memory(self, wanted: Amounts, mask: Zones, *, init: bool) -> "AllocationState":
         """Takes memory and hugepages from the zones of the mask, the lowest zone first."""
-        counts = Counter(dict(self.counts))
+        counts = defaultdict(int, self.counts)
         for resource, size in wanted.items():
             left = max(0, size - counts[resource, mask, True])
             counts[resource, mask, True] += left if init else -size
@@ -91,14 +111,20 @@ class AllocationState:
                 counts[resource, (zone,), False] -= part
                 left -= part
         groups = dict(self.memory_groups) | dict.fromkeys(mask, mask)
-        return replace(self, counts=frozenset((+counts).items()), memory_groups=frozenset(groups.items()))
+        return AllocationState(
+            _positive(counts), frozenset(groups.items()), self.free_cpus, self.reusable_cpus
+        )
 
     def _without(self, taken: Mapping[_Key, int], init: bool) -> "AllocationState":
-        counts = Counter(dict(self.counts))
+        counts = defaultdict(int, self.counts)
         for (resource, zones, again), count in taken.items():
             counts[resource, zones, again] -= count
             counts[resource, zones, True] += count if init else 0
-        return replace(self, counts=frozenset((+counts).items()))
+        return AllocationState(_positive(counts), self.memory_groups, self.free_cpus, self.reusable_cpus)
+
+
+def _positive(counts: Mapping[_Key, int]) -> frozenset[tuple[_Key, int]]:
+    return frozenset([entry for entry in counts.items() if entry[1] > 0])
 
 
 def _splits(entries: Sequence[tuple[_Key, int]], wanted: int) -> Iterator[dict[_Key, int]]:

@@ -70,7 +70,7 @@ def short_resources(
         for name, wanted in sorted(rejection.wanted.items()):
             usable = rejection.state.usable(name)
             by_zone = any(machine.pools[name].size) and (is_unaligned or is_memory(name))
-            free = usable.total() if zone is None else within(usable, (zone,))
+            free = rejection.state.total(name) if zone is None else within(usable, (zone,))
             if free < wanted and by_zone == (zone is not None):
                 holders: Counter[str] = Counter()
                 for held in usage.allocations:

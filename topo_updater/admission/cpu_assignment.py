@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from itertools import combinations
-from typing import Literal, NamedTuple
+from functools import cached_property
+from itertools import chain, combinations
+from typing import Literal, NamedTuple, get_args
 
 from topo_updater.topology.cpus import FULL_PCPUS_ONLY, zone_of_cpus
 from topo_updater.topology.snapshot import Snapshot
@@ -48,9 +49,14 @@ class CpuTopology:
                 cpus[cpu] = Cpu(zone_of[cpu], core.socket, cache, min(core.cpus))
         return cls(cpus, options)
 
+    @cached_property
+    def whole(self) -> dict[_Level, dict[int, list[int]]]:
+        """All CPUs, grouped at each level."""
+        return {level: self.grouped(level, self.cpus) for level in get_args(_Level)}
+
     def count(self, level: _Level) -> int:
         """The number of zones, sockets, caches or cores."""
-        return len(self.grouped(level, self.cpus))
+        return len(self.whole[level])
 
     def average(self, level: _Level) -> int:
         """The CPUs per zone, socket, cache or core, rounded down."""
@@ -71,12 +77,17 @@ class CpuTopology:
     def allocate(self, usable: frozenset[int], count: int, zones: Sequence[int]) -> frozenset[int]:
         """Takes `count` of the usable CPUs: first from the zones of the hint, and then from anywhere."""
         sockets = self.sockets_of(zones) if ALIGN_BY_SOCKET in self.options else ()
-        aligned = {cpu for cpu in usable if self.cpus[cpu].zone in zones or self.cpus[cpu].socket in sockets}
+        groups = [self.whole["zone"].get(one, ()) for one in zones] + [
+            self.whole["socket"][one] for one in sockets
+        ]
+        aligned = usable.intersection(chain(*groups))
         first = self._take(aligned, min(count, len(aligned)))
         return frozenset(first | self._take(usable - first, count - len(first)))
 
     def _take(self, free: Set[int], count: int) -> set[int]:
-        if count and ACROSS_NUMA in self.options and (steps := self._even_split(free, count)):
+        if not count:
+            return set()
+        if ACROSS_NUMA in self.options and (steps := self._even_split(free, count)):
             taken: set[int] = set()
             for zone, share in steps:
                 taken |= self._packed({cpu for cpu in free - taken if self.cpus[cpu].zone == zone}, share)
@@ -94,7 +105,8 @@ class CpuTopology:
                 [cpu for cpus in picker.ranked("socket").values() for cpu in sorted(cpus)][: picker.needed]
             )
         picker.take_whole("core")
-        picker.take([cpu for cpus in picker.ranked("core").values() for cpu in cpus][: picker.needed])
+        if picker.needed:
+            picker.take([cpu for cpus in picker.ranked("core").values() for cpu in cpus][: picker.needed])
         return set(free - picker.free)
 
     def _even_split(self, free: Set[int], count: int) -> list[tuple[int, int]]:
@@ -155,20 +167,20 @@ class _Picker:
         """The free CPUs by group. At each level, the fewest come first, and then the lowest."""
         places = self.topology.cpus
         levels: list[_Level] = [*self.outer_levels, "cache" if level == "cache" else "core"]
-        sizes = [Counter(getattr(places[cpu], one) for cpu in self.free) for one in levels]
-
-        def rank(cpu: int) -> list[tuple[int, int]]:
-            groups = (getattr(places[cpu], one) for one in levels)
-            return [(size[group], group) for size, group in zip(sizes, groups, strict=True)]
-
-        return self.topology.grouped(level, sorted(sorted(self.free), key=rank))
+        free, columns = sorted(self.free), []
+        for one in levels:
+            sizes = Counter(groups := [getattr(places[cpu], one) for cpu in free])
+            columns += [[sizes[group] for group in groups], groups]
+        return self.topology.grouped(level, (row[-1] for row in sorted(zip(*columns, free, strict=True))))
 
     def take(self, cpus: Sequence[int]) -> None:
         self.free.difference_update(cpus)
         self.needed -= len(cpus)
 
     def take_whole(self, level: _Level) -> None:
-        whole = self.topology.grouped(level, self.topology.cpus)
+        whole = self.topology.whole[level]
+        if self.needed < min(map(len, whole.values())):
+            return
         for group, cpus in self.ranked(level).items():
             is_usual = level in ("zone", "cache") or len(cpus) == len(self.topology.cpus) // len(whole)
             if is_usual and len(whole[group]) == len(cpus) <= self.needed:

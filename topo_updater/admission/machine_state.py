@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 
 from topo_updater.admission.cpu_assignment import CpuTopology
@@ -26,6 +27,11 @@ class Pool:
     size: Mapping[Zones, int]
     """What kubelet measures the narrowest possible fit by: reserved CPUs and unhealthy devices count."""
     free: Mapping[Zones, int]
+
+    @cached_property
+    def zones(self) -> frozenset[int]:
+        """The zones that have some of it."""
+        return frozenset(zone for zones, count in self.size.items() if count for zone in zones)
 
 
 @dataclass(frozen=True)

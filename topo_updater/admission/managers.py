@@ -11,7 +11,7 @@ from topo_updater.admission.decision import (
     Rejection,
     bounded,
 )
-from topo_updater.admission.hints import TopologyHint, hint_order, memory_hints, splits_a_group
+from topo_updater.admission.hints import TopologyHint, memory_hints, splits_a_group
 from topo_updater.admission.machine_state import MachineState, Zones
 from topo_updater.topology.cpus import FULL_PCPUS_ONLY
 from topo_updater.topology.requests import Amounts, ContainerRequests
@@ -44,7 +44,7 @@ def allocate(
     wanted, init = container.amounts, container.role == "init"
     memory = {name: size for name, size in wanted.items() if is_memory(name)}
     units = {name: count for name, count in wanted.items() if name not in memory}
-    lacking = [name for name, count in units.items() if state.usable(name).total() < count]
+    lacking = [name for name, count in units.items() if state.total(name) < count]
     # The managers act in the order devices, CPUs, memory, and the first that fails gives the reason.
     if not any(map(is_device, lacking)) and (cause := _smt_fault(machine, state, units.get("cpu", 0))):
         yield Rejection(SMT_ALIGNMENT_ERROR, container.name, wanted, state, cause)
@@ -98,7 +98,7 @@ def _place_memory(
     """The memory manager widens a choice that is too small, but not from a preferred one to any other."""
     if not hint.zones or any(within(state.free(name), hint.zones) < size for name, size in wanted.items()):
         wider = (one for one in memory_hints(machine, state, wanted) if set(hint.zones) <= set(one.zones))
-        best = min(wider, key=lambda one: (not one.preferred, hint_order(one.zones)), default=None)
+        best = next(wider, None)
         if best is None or (hint.preferred and not best.preferred):
             return None
         hint = best

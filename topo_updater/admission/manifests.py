@@ -1,7 +1,7 @@
 """Pods in manifests as people write them: bare, in a workload's template, or in a List."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
@@ -105,15 +105,17 @@ class PodManifest:
     """One pod of a manifest file."""
 
     kind: str
-    namespace: str
     name: str
+    spec: Mapping[str, Any]
+    """The fields of its PodSpec that admission depends on."""
     requests: PodRequests
     has_claims: bool
     without_limit: tuple[str, ...]
     priority: int
     """0 for a class that is not one of Kubernetes' own."""
     node_name: str
-    served_by_dra: frozenset[tuple[str, str]]
+    namespace: str = "default"
+    served_by_dra: frozenset[tuple[str, str]] = frozenset()
     """By container and resource, the requests for which the scheduler has already allocated a claim."""
 
 
@@ -145,23 +147,33 @@ def _in_object(document: Any, kind: str = "") -> Iterator[PodManifest]:
         ).extended_resource_claim_status
     for path, spec in specs:
         with prefixed(f"{printable(kind, 40)} {quoted(name)}, {printable(path, 200)}"):
-            checked, extras = _PodSpec.read(spec or {}).model_dump(), _PodExtras.read(spec)
-        containers = (*checked["initContainers"], *checked["containers"])
-        _check_containers(containers, name)
-        claims = extras.resource_claims or any((one["resources"] or {}).get("claims") for one in containers)
-        label = name if len(specs) == 1 else f"{name} {path}"
-        namespace = str(metadata.get("namespace") or "default")
-        yield PodManifest(
-            kind or "Pod",
-            namespace,
-            label,
-            pod_requests(checked),
-            bool(claims),
-            _without_limit(containers),
-            extras.priority or _PRIORITY_CLASSES.get(extras.priority_class_name, 0),
-            extras.node_name,
-            frozenset((one.container_name, one.resource_name) for one in status.request_mappings),
+            manifest = pod_manifest(spec, kind or "Pod", name)
+        yield replace(
+            manifest,
+            namespace=str(metadata.get("namespace") or "default"),
+            name=name if len(specs) == 1 else f"{name} {path}",
+            served_by_dra=frozenset(
+                (one.container_name, one.resource_name) for one in status.request_mappings
+            ),
         )
+
+
+def pod_manifest(spec: Any, kind: str, name: str) -> PodManifest:
+    """Reads one PodSpec. Raises BadInputError."""
+    checked, extras = _PodSpec.read(spec or {}).model_dump(), _PodExtras.read(spec)
+    containers = (*checked["initContainers"], *checked["containers"])
+    _check_containers(containers)
+    claims = extras.resource_claims or any((one["resources"] or {}).get("claims") for one in containers)
+    return PodManifest(
+        kind,
+        name,
+        checked,
+        pod_requests(checked),
+        bool(claims),
+        _without_limit(containers),
+        extras.priority or _PRIORITY_CLASSES.get(extras.priority_class_name, 0),
+        extras.node_name,
+    )
 
 
 def _pod_specs(holder: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -196,11 +208,11 @@ def _without_limit(containers: Sequence[dict[str, Any]]) -> tuple[str, ...]:
     return tuple(sorted(unequal))
 
 
-def _check_containers(containers: Sequence[dict[str, Any]], pod: str) -> None:
+def _check_containers(containers: Sequence[dict[str, Any]]) -> None:
     seen = set()
     for number, container in enumerate(containers, 1):
         container["name"] = container["name"] or f"container-{number}"
-        where = f"{quoted(pod)}, container {quoted(container['name'])}"
+        where = f"container {quoted(container['name'])}"
         if container["name"] in seen:
             raise BadInputError(f"{where}: the name appears twice; rename one")
         seen.add(container["name"])

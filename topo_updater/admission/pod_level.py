@@ -4,7 +4,8 @@ Under the scope `pod`, the pod takes its CPUs and memory at once. Guaranteed con
 others share the rest. Otherwise the Guaranteed containers are served one by one, as in any pod.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Sequence, Set
 
 from topo_updater.admission.allocation_state import AllocationState
 from topo_updater.admission.decision import (
@@ -33,13 +34,14 @@ def is_allocated_whole(requests: PodRequests, machine: MachineState) -> bool:
 
 
 def admit_whole(
-    requests: PodRequests, containers: Sequence[ContainerRequests], machine: MachineState
-) -> Placement | Rejection:
-    """`containers` have what the managers would allocate to each."""
-    state, pool = (
-        AllocationState.of(machine),
-        managed(requests.pod_level, machine, pinned=requests.guaranteed),
-    )
+    requests: PodRequests,
+    containers: Sequence[ContainerRequests],
+    machine: MachineState,
+    state: AllocationState,
+    varied: Set[str],
+) -> list[tuple[AllocationState, Placement] | Rejection]:
+    """Each state that may follow. `containers` have what the managers would allocate to each."""
+    pool = managed(requests.pod_level, machine, pinned=requests.guaranteed)
     devices = {name: count for name, count in peak(containers).items() if is_device(name)}
     wanted, hint = pool | devices, best_hint(machine, state, pool | devices)
     used_up = [name for name, size in pool.items() if _leaves_nothing(containers, name, size)]
@@ -47,20 +49,29 @@ def admit_whole(
         used_up and f"gives all its {used_up[0]} to Guaranteed containers, which leaves none for the others"
     )
     if machine.config.policy in STRICT_POLICIES and (used_up or not hint.preferred):
-        return Rejection(TOPOLOGY_AFFINITY_ERROR, "", wanted, state, cause or "")
-    if machine.minor > 36 and any(state.usable(name).total() < count for name, count in devices.items()):
+        return [Rejection(TOPOLOGY_AFFINITY_ERROR, "", wanted, state, cause or "")]
+    if machine.minor > 36 and any(state.total(name) < count for name, count in devices.items()):
         raise UndecidedError("a device is short, and when kubelet notices that is known only for 1.36")
     # The CPU manager is done before the memory manager looks at the pod.
     taken = {
         name: size for name, size in pool.items() if not used_up or (name == "cpu" and name not in used_up)
     }
-    outcome = next(allocate(machine, state, ContainerRequests("", "app", taken), hint, set()))
-    if isinstance(outcome, Rejection):
-        return outcome
+    outcomes = list(allocate(machine, state, ContainerRequests("", "app", taken), hint, varied))
+    served = [one for one in outcomes if not isinstance(one, Rejection)]
+    if not served:
+        return outcomes
     if cause:
-        return Rejection(EMPTY_POD_SHARED_POOL_ERROR, "", wanted, state, cause)
+        return [Rejection(EMPTY_POD_SHARED_POOL_ERROR, "", wanted, state, cause)]
     is_bound = hint.preferred and any(any(machine.pools[name].size) for name in devices)
-    return Placement(outcome[1].zones or (hint.zones if is_bound else ()))
+    placement = Placement(served[0][1].zones or (hint.zones if is_bound else ()))
+    # The devices are taken later, as the containers start, and so cannot refuse the pod here.
+    there = Counter(devices) & Counter({name: state.total(name) for name in devices})
+    return [
+        (after[0], placement)
+        for before, _ in served
+        for after in allocate(machine, before, ContainerRequests("", "app", there), hint, varied)
+        if not isinstance(after, Rejection)
+    ]
 
 
 def sharing_fault(

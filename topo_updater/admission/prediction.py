@@ -1,6 +1,6 @@
 """Predicts kubelet's decision on one pod against a Snapshot, and says why."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -36,24 +36,10 @@ class Prediction:
 
 def predict(manifest: PodManifest, snapshot: Snapshot, rules: Rules) -> Prediction:
     """Runs kubelet's two checks in its order: alignment to zones, and then the Node's totals."""
-    if snapshot.allocatable is None:
-        return Prediction("unknown", "kubelet was not reached")
-    if snapshot.config is None:
-        return Prediction("unknown", "kubelet's policy is not known")
-    for finding in snapshot.findings:
-        if finding.kind in (Kind.KUBELET_CONFIG_UNCERTAIN, Kind.KUBELET_CONTENT_UNKNOWN):
-            return Prediction("unknown", finding.message)
     for_dra = _requests_for_dra(manifest, snapshot)
-    if lingering := {name for _, name in for_dra if is_plugin_resource(name, snapshot)}:
-        return Prediction(
-            "unknown", f"DRA serves {some(lingering)}, but kubelet still knows its device plugin"
-        )
-    requests = manifest.requests.without(for_dra)
-    if snapshot.kubelet_minor and snapshot.kubelet_minor < 34:
-        requests = requests.without_pod_level()
-    # kubelet excludes nothing, and does not align what we placed.
-    usage = compute_usage(snapshot, Rules(inference=rules.inference, list_unmanaged=False))
     try:
+        requests = requests_for_kubelet(manifest.requests, snapshot, for_dra)
+        usage = usage_for_kubelet(snapshot, rules)
         result = admit(requests, possible_machine_states(snapshot, usage, set(requests.total())))
     except UndecidedError as error:
         return Prediction("unknown", str(error))
@@ -73,18 +59,45 @@ def predict(manifest: PodManifest, snapshot: Snapshot, rules: Rules) -> Predicti
     return prediction
 
 
+def requests_for_kubelet(
+    requests: PodRequests, snapshot: Snapshot, for_dra: Set[tuple[str, str]]
+) -> PodRequests:
+    """The requests as this kubelet sees them. Raises UndecidedError if too little is known of it."""
+    if snapshot.allocatable is None:
+        raise UndecidedError("kubelet was not reached")
+    if snapshot.config is None:
+        raise UndecidedError("kubelet's policy is not known")
+    for finding in snapshot.findings:
+        if finding.kind in (Kind.KUBELET_CONFIG_UNCERTAIN, Kind.KUBELET_CONTENT_UNKNOWN):
+            raise UndecidedError(finding.message)
+    if lingering := {name for _, name in for_dra if is_plugin_resource(name, snapshot)}:
+        raise UndecidedError(f"DRA serves {some(lingering)}, but kubelet still knows its device plugin")
+    requests = requests.without(for_dra)
+    return (
+        requests.without_pod_level() if snapshot.kubelet_minor and snapshot.kubelet_minor < 34 else requests
+    )
+
+
+def usage_for_kubelet(snapshot: Snapshot, rules: Rules) -> NodeUsage:
+    """kubelet excludes nothing, and does not align what we placed."""
+    return compute_usage(snapshot, Rules(inference=rules.inference, list_unmanaged=False))
+
+
 def _requests_for_dra(manifest: PodManifest, snapshot: Snapshot) -> set[tuple[str, str]]:
+    return served_by_dra(manifest.requests, snapshot) | manifest.served_by_dra
+
+
+def served_by_dra(requests: PodRequests, snapshot: Snapshot) -> set[tuple[str, str]]:
     """By container and resource. The scheduler turns to DRA where the Node's allocatable is absent or 0."""
     served = {
         name for name in snapshot.dra.extended_resources if not (snapshot.node_allocatable or {}).get(name)
     }
-    asked = ((one.name, name) for one in manifest.requests.containers for name in one.amounts)
-    by_name = {
+    asked = ((one.name, name) for one in requests.containers for name in one.amounts)
+    return {
         (container, name)
         for container, name in asked
         if name in served or name.startswith(_DEVICE_CLASS_PREFIX)
     }
-    return by_name | manifest.served_by_dra
 
 
 def _against_totals(

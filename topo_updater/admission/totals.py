@@ -31,7 +31,7 @@ def insufficient_resources(
     """
     if snapshot.node_allocatable is None:
         return
-    allocatable = {**snapshot.node_allocatable, "cpu": snapshot.node_millicpus}
+    allocatable = allocatable_of(snapshot)
     wanted, live = {**requests.total(), "pods": 1}, [pod for pod in pods if not pod.finished]
     for name in sorted(wanted, key=lambda name: ((*_ORDER, name).index(name), name)):
         is_ignored = is_extended(name) and name not in allocatable
@@ -40,6 +40,11 @@ def insufficient_resources(
         holders = +Counter({pod.key: 1 if name == "pods" else pod.requests.get(name, 0) for pod in live})
         if wanted[name] > (free := max(0, allocatable.get(name, 0) - holders.total())):
             yield InsufficientResource(name, wanted[name], free, holders, scale=1000 if name == "cpu" else 1)
+
+
+def allocatable_of(snapshot: Snapshot) -> dict[str, int]:
+    """The Node's allocatable, in the units of a pod's requests."""
+    return {**(snapshot.node_allocatable or {}), "cpu": snapshot.node_millicpus}
 
 
 def is_plugin_resource(name: str, snapshot: Snapshot) -> bool:

@@ -4,7 +4,7 @@ Each `manager.add(name, reconciler, *signals)` gives a reconciler a thread, and 
 Value is a signal too: it fires when the reconciler that owns it publishes something new.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from topo_updater.agent.metrics import REGISTRY
 from topo_updater.agent.mock.advertiser import Advertised, Advertiser
 from topo_updater.agent.mock.node_status import NodeStatusWriter
 from topo_updater.agent.mock.plugins import Plugins
+from topo_updater.agent.mock.slots import SlotKeeper
 from topo_updater.agent.mock.taint import TaintRemover
 from topo_updater.agent.publishing.publisher import Publisher
 from topo_updater.agent.publishing.scanner import Scanner
@@ -34,6 +35,7 @@ from topo_updater.collect.mock_inputs import MockInputs, read_device_config
 from topo_updater.collect.mock_observer import MockObserver
 from topo_updater.config.file import uses_mock
 from topo_updater.config.settings import Settings
+from topo_updater.mock.slots import Slots
 from topo_updater.runtime import Manager, Reconciler, Signal, Value, Wakeup, timings
 
 log = structlog.get_logger()
@@ -100,6 +102,7 @@ class Agent:
             observed = Signal(informers.nrt.changed, informers.node_resources, manager.resync)
             self._add_writer("publisher", publisher, self._leads, scanner.desired_nrt, observed)
         self._advertised = Value(Advertised())
+        self._slots: Value[Mapping[str, Slots]] = Value({})
         if client.is_configured and not settings.oneshot:
             manager.add("sender of Events", EventRecorder(manager, NodeWriter(informers)), manager.findings)
             self._add_mock()
@@ -120,12 +123,18 @@ class Agent:
         )
         self._add_writer("writer of the Node's status", status, leads, status.target, node)
 
+        keeper = SlotKeeper(manager, informers, config, scan, self._scanner.problem)
+        manager.add(
+            "counter of slots", keeper, config, node, scan, self._scanner.problem, informers.pods.changed
+        )
+        self._slots = slots = keeper.slots
+
         config_maps = ConfigMapInformers(informers.client, manager, informers.recovered)
         inputs = MockInputs(settings, config_maps, host.watch_devices)
         observer = MockObserver(settings.plugins_dir)
         plugins = Plugins(settings.plugins_dir, manager.clock)
-        advertiser = Advertiser(manager, informers, config, scan, inputs, observer, plugins, status)
-        desired = Signal(config, node, config_maps.changed, host.device_config_file, host.device_files)
+        advertiser = Advertiser(manager, informers, config, scan, slots, inputs, observer, plugins, status)
+        desired = Signal(config, node, slots, config_maps.changed, host.device_config_file, host.device_files)
         observed = Signal(host.kubelet_files, informers.pods.changed, scan, plugins.streams, status.may_write)
         loop = manager.add("advertiser of mock resources", advertiser, desired, observed)
         self._advertised = advertiser.advertised
@@ -157,7 +166,9 @@ class Agent:
         """
         settings, manager = self._settings, self._manager
         if settings.port and not settings.oneshot:
-            REGISTRY.register(Gauges(manager, self._scanner.scan, self._advertised, self._why_not_ready))
+            REGISTRY.register(
+                Gauges(manager, self._scanner.scan, self._advertised, self._slots, self._why_not_ready)
+            )
             probes = {"/healthz": manager.why_not_alive, "/readyz": self._why_not_ready}
             server = Server(settings.bind_address, settings.port, probes)
             manager.add_reader(server, server.handle_request)

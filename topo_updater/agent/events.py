@@ -16,7 +16,7 @@ _NEVER = {
     Kind.WAKEUPS_UNAVAILABLE,
     Kind.HAMI_ANNOTATION_MISSING,
 }
-_ONE_FOR_ALL = {Kind.CONTAINER_MISALIGNED}  # these come and go with the pods
+_ONE_FOR_ALL = {Kind.CONTAINER_MISALIGNED, Kind.SLOT_POD_DIFFERS}  # these come and go with the pods
 
 
 class EventRecorder:

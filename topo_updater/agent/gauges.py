@@ -11,8 +11,15 @@ from prometheus_client.registry import Collector
 from topo_updater.agent.mock.advertiser import Advertised
 from topo_updater.agent.publishing.scanner import Scan
 from topo_updater.findings import Kind
+from topo_updater.mock.slots import Slots
 from topo_updater.runtime import Manager, Value
 from topo_updater.topology.usage import zone_name
+
+_SLOTS = {
+    "free": "Further pods of a shape that kubelet would admit.",
+    "requested": "Slots that the node's pods ask for.",
+    "empty_node": "Slots if the node ran only its DaemonSets.",
+}
 
 
 @dataclass(eq=False)
@@ -22,6 +29,7 @@ class Gauges(Collector):
     manager: Manager
     scan: Value[Scan | None]
     advertised: Value[Advertised]
+    slots: Value[Mapping[str, Slots]]
     why_not_ready: Callable[[], str | None]
 
     def __post_init__(self) -> None:
@@ -38,6 +46,11 @@ class Gauges(Collector):
         yield _gauge("findings", "Findings that hold now.", kinds, "kind")
         yield _gauge("mock_count", "What is advertised.", advertised.counts, "resource", "transport")
         yield _gauge("watched_references", "ConfigMaps watched.", {(): advertised.config_maps})
+        for field, text in _SLOTS.items():
+            known = {
+                (name,): n for name, one in self.slots.value.items() if (n := getattr(one, field)) is not None
+            }
+            yield _gauge(f"slots_{field}", text, known, "resource")
         zones = scan.usage.zones if scan else ()
         misaligned = kinds[Kind.CONTAINER_MISALIGNED,]
         yield _gauge(

@@ -1,18 +1,15 @@
 """`topo-updater explain`."""
 
 import json
-import sys
 from argparse import Namespace
-from pathlib import Path
 
-from topo_updater.admission.manifests import pod_manifests
 from topo_updater.cli.flags import Command
+from topo_updater.cli.operands import read_manifests
 from topo_updater.cli.render.explanation import explain_report, render_explanation
 from topo_updater.collect.inspection import NodeInspection
 from topo_updater.config.settings import CLUSTER, KUBELET, Flag, Settings, one_of
 from topo_updater.formats.snapshot import load
-from topo_updater.parsing.documents import read_documents, read_stream
-from topo_updater.parsing.errors import BadInputError, prefixed
+from topo_updater.parsing.errors import BadInputError
 from topo_updater.runtime import Clock
 
 COMMAND = Command(
@@ -23,7 +20,7 @@ COMMAND = Command(
         "kubectl get deployment trainer -o yaml | topo-updater explain -",
         "topo-updater explain --from node.json pod.yaml",
     ],
-    (CLUSTER, KUBELET, "sysfs-root", "procfs-root"),
+    (CLUSTER, KUBELET, "config", "sysfs-root", "procfs-root"),
     (
         Flag("output", one_of("text", "json"), "text", "text or json", short="o"),
         Flag("from", str, None, "use this snapshot, not this machine"),
@@ -37,10 +34,7 @@ def main(settings: Settings, options: Namespace) -> int:
     source, file = vars(options)["from"], options.operand
     if source == file == "-":
         raise BadInputError("only one of the pod and the snapshot can come from standard input")
-    with prefixed("standard input" if file == "-" else file, "give a manifest, or - for standard input"):
-        manifests = pod_manifests(
-            read_stream(sys.stdin.buffer) if file == "-" else read_documents(Path(file))
-        )
+    manifests = read_manifests(file)
     seen = NodeInspection(settings, Clock()).once() if source is None else load(source)
     report = explain_report(manifests, seen)
     print(json.dumps(report, indent=2) if options.output == "json" else render_explanation(report))

@@ -20,6 +20,7 @@ COMMANDS = {
     "dump": "show the node as the daemon sees it",
     "explain": "say whether kubelet would admit a pod here, in which zone, or what is short",
     "doctor": "check this node's set-up, and give the fix for each fault",
+    "slots": "print the config that makes any scheduler respect NUMA zones for a workload",
     "overlay": "print Karpenter NodeOverlays for extended resources",
     "check-config": "check a config file before it is rolled out",
 }

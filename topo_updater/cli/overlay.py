@@ -54,7 +54,9 @@ def _configured(settings: Settings) -> Overlays:
 def _live(settings: Settings) -> Overlays:
     found = Client(settings.kubeconfig, Clock()).list_all("/api/v1/nodes", {"labelSelector": POOL_LABEL})
     try:
-        return from_nodes((node.labels, node.allocatable) for node in map(ApiNode.of, found))
+        return from_nodes(
+            (node.labels, {**node.allocatable, **node.empty_node_slots}) for node in map(ApiNode.of, found)
+        )
     except ApiError as error:
         finding = explain_error(error, "list", "nodes")
         fix = "Check --kubeconfig, or use --from-config"

@@ -26,7 +26,7 @@ class NodeInformers:
         self.all = wanted if client.is_configured else []
         self.changed = Signal(*(informer.changed for informer in self.all))
         self.node_resources = Value.derived(self.node.changed, self._node_resources)
-        """Fires when the Node's capacity or allocatable changes, and not for labels or annotations."""
+        """Fires when the Node's capacity or allocatable changes, and not for slots, labels or annotations."""
         self.admitted_pods = Value.derived(self.pods.changed, self._admitted_pods)
         """Does not fire for a pod that has only been bound. A scan then would slow its admission down."""
         self.synced = Value(False)
@@ -83,7 +83,11 @@ class NodeInformers:
 
     def _node_resources(self) -> object:
         node = self.node.cache.only
-        return node and (node.uid, node.capacity, node.allocatable, node.kubelet_minor)
+        return node and (
+            node.uid,
+            *map(node.without_slots, (node.capacity, node.allocatable)),
+            node.kubelet_minor,
+        )
 
     def _check_synced(self) -> None:
         node = self.node.cache

@@ -10,6 +10,7 @@ from typing import Any
 
 from topo_updater.cluster.client import Json
 from topo_updater.formats.nrt import content_of
+from topo_updater.formats.record import SLOTS_ANNOTATION, parse_slots
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.quantity import parse_quantity
 from topo_updater.topology.requests import PodRequests, pod_requests
@@ -32,6 +33,7 @@ class ApiPod:
     """A change here may be a device plugin that was killed, which touches no file."""
     requests: Mapping[str, int]
     """Empty once it has finished, since a node may have thousands of finished pods."""
+    by_container: PodRequests
     awaits: Mapping[str, int]
     """Until it is admitted: what List will then show for it."""
     exporter: str
@@ -42,6 +44,7 @@ class ApiPod:
     priority: int
     pending: bool
     is_dra_driver: bool
+    of_daemon_set: bool
 
     @classmethod
     def of(cls, pod: Json) -> "ApiPod":
@@ -52,7 +55,7 @@ class ApiPod:
         finished = status.get("phase") in ("Succeeded", "Failed")
         spec = {} if finished else pod["spec"]
         requests, statuses = _requests(spec, status), status.get("containerStatuses") or ()
-        owners = (owner["uid"] for owner in metadata.get("ownerReferences") or () if exporter)
+        owners = metadata.get("ownerReferences") or ()
         return cls(
             uid=static_uid or metadata["uid"],
             static=bool(static_uid),
@@ -60,13 +63,15 @@ class ApiPod:
             finished=finished,
             running_containers=sum("running" in (one.get("state") or ()) for one in statuses),
             requests={sys.intern(name): amount for name, amount in requests.total().items()},
+            by_container=requests,
             awaits={} if admitted else requests.exclusive(),
             exporter=exporter,
-            owner_uid=next(owners, ""),
+            owner_uid=next((owner["uid"] for owner in owners if exporter), ""),
             created=metadata.get("creationTimestamp", "") if exporter else "",
             priority=STATIC_POD_PRIORITY if static_uid else spec.get("priority") or 0,
             pending=status.get("phase", "Pending") == "Pending",
             is_dra_driver=_is_dra_driver(spec),
+            of_daemon_set=any(owner.get("kind") == "DaemonSet" for owner in owners),
         )
 
 
@@ -109,6 +114,16 @@ class ApiNode:
     """The name of the Karpenter NodeClaim that owns it."""
     kubelet_minor: int | None
     version: str = field(compare=False)
+
+    @property
+    def empty_node_slots(self) -> Mapping[str, int]:
+        """The slots that it would have if it ran only its DaemonSets."""
+        return parse_slots(self.annotations.get(SLOTS_ANNOTATION))
+
+    def without_slots(self, amounts: Mapping[str, int]) -> dict[str, int]:
+        """Its capacity or allocatable, apart from the values that change with every pod."""
+        slots = self.empty_node_slots
+        return {name: amount for name, amount in amounts.items() if name not in slots}
 
     def has_taint(self, key: str) -> bool:
         """Whether it has a taint with this key."""

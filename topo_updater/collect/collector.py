@@ -115,7 +115,9 @@ class Collector:
         )
         if instance != self._restart.trusted:
             self.allocatable.clear()
-        signs = DeviceSigns(self._files.plugin_sockets(), snapshot.node_allocatable, state, checkpoint)
+        node = self._informers.node.cache.only
+        on_node = node.without_slots(snapshot.node_allocatable or {}) if node else None
+        signs = DeviceSigns(self._files.plugin_sockets(), on_node, state, checkpoint)
         offered = self.allocatable.get(partial(self._kubelet.allocatable, instance), signs)
         if not instance.is_current():
             raise IncompleteReplyError

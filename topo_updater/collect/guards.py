@@ -122,16 +122,17 @@ class AdmissionGuard:
         known = {(pod.key, pod.uid) for pod in (before or now).pods}
         offered = (before and before.allocatable) or Resources()
         new = (pod for pod in now.pods if (pod.key, pod.uid) not in known)
-        is_admitting = any(_lacks_requests(pod, (api_pods or {}).get(pod.key), offered) for pod in new)
+        is_admitting = any(lacks_requests(pod, (api_pods or {}).get(pod.key), offered) for pod in new)
         limit = timings.UNVERIFIED_ADMISSION_WAIT if api_pods is None else timings.ADMISSION_WAIT
         if is_admitting and self._waiting.age(True) < limit:
             raise IncompleteReplyError
         self._waiting.age(False)
 
 
-def _lacks_requests(pod: Pod, api_pod: ApiPod | None, offered: Resources) -> bool:
-    if api_pod is None:
-        return True
+def lacks_requests(pod: Pod, api_pod: ApiPod | None, offered: Resources) -> bool:
+    """Whether List shows less for a pod than kubelet gives it at its admission."""
+    if api_pod is None or not api_pod.awaits:
+        return api_pod is None
     given: Counter[str] = Counter()
     for resources in (container.resources for container in pod.containers):
         given["cpu"] += len(resources.cpus)

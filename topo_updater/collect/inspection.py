@@ -10,6 +10,7 @@ from topo_updater.cluster.node_informers import NodeInformers
 from topo_updater.collect.collector import Collector
 from topo_updater.collect.guards import IncompleteReplyError
 from topo_updater.collect.kubelet_config import KubeletConfigReader
+from topo_updater.collect.slots import SlotCounter, SlotCounts
 from topo_updater.config.file import Config, read_config, rules_of, with_overrides
 from topo_updater.config.settings import Settings
 from topo_updater.findings import Finding, FindingError, Kind
@@ -40,6 +41,7 @@ class NodeInspection:
         self._kubelet_config = KubeletConfigReader(settings, self.informers)
         self._config_findings: list[Finding] = []
         self._collector = Collector(settings, self.informers, clock, every_device=True)
+        self._slot_counter = SlotCounter()
         self.dra = self._collector.dra
 
     def snapshot(self) -> Snapshot:
@@ -53,6 +55,12 @@ class NodeInspection:
             return snapshot
         self.dra.read_once()  # only now are the claims known
         return self._collect()
+
+    def slots(self, snapshot: Snapshot) -> SlotCounts:
+        """The slots that the daemon would count."""
+        node = self.informers.node.cache.only
+        shapes = self.config.mock.shapes_on(node.labels if node else {})
+        return self._slot_counter.count(shapes, snapshot, self.informers.pods.cache.items)
 
     def once(self) -> SavedSnapshot:
         """A Snapshot with all that is needed to show it on another machine."""
@@ -87,7 +95,10 @@ class NodeInspection:
         offered = snapshot.allocatable.devices.values() if snapshot.allocatable else ()
         addresses = {group.location.pci_address for groups in offered for group in groups if group.location}
         hardware = {one: describe_pci(self._collector.sysfs, one) for one in sorted(addresses - {""})}
-        return SavedSnapshot(snapshot, self.rules, hardware)
+        slots, findings = self.slots(snapshot)
+        return SavedSnapshot(
+            replace(snapshot, findings=(*snapshot.findings, *findings)), self.rules, hardware, slots
+        )
 
     def _collect(self, *, probe_gpus: bool = True) -> Snapshot:
         snapshot = self._wait_for_kubelet()

@@ -11,6 +11,7 @@ from topo_updater.config.settings import Settings
 from topo_updater.host.dev import folders_to_watch, match_devices
 from topo_updater.mock.config import Hami, Mock
 from topo_updater.mock.desired import DesiredState, Inputs, bad_input, desired_state
+from topo_updater.mock.slots import Slots
 from topo_updater.mock.vendors import Vendor, configured_vendors
 from topo_updater.parsing.documents import parse_documents, read_documents
 from topo_updater.parsing.errors import BadInputError, prefixed
@@ -29,7 +30,9 @@ class MockInputs:
     """Gets the folders of /dev in which a change matters."""
     _existing_config_map: str = ""
 
-    def desired(self, config: Mock, node: ApiNode, snapshot: Snapshot) -> DesiredState:
+    def desired(
+        self, config: Mock, node: ApiNode, snapshot: Snapshot, slots: Mapping[str, Slots]
+    ) -> DesiredState:
         """The mock resources that the node should have now."""
         basis = config, node.labels, node.annotations
         file, dev_root = self.settings.device_config_file, self.settings.dev_root
@@ -54,7 +57,15 @@ class MockInputs:
         devices = {pattern: match_devices(dev_root, pattern) for pattern in patterns}
         zones = {zone.id for zone in snapshot.machine}
         inputs = Inputs(
-            node.labels, node.annotations, node.capacity, config_maps, vendors, devices, zones, snapshot.dra
+            node.labels,
+            node.annotations,
+            node.capacity,
+            config_maps,
+            vendors,
+            devices,
+            zones,
+            snapshot.dra,
+            slots,
         )
         state = desired_state(config, inputs)
         return replace(state, findings=[*findings, *state.findings], basis=basis)

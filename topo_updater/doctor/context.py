@@ -9,6 +9,7 @@ from topo_updater.cluster.node_informers import NodeInformers
 from topo_updater.cluster.objects import ApiNode
 from topo_updater.collect.inspection import NodeInspection
 from topo_updater.collect.mock_inputs import MockInputs
+from topo_updater.collect.slots import SlotCounts
 from topo_updater.findings import Finding, Kind
 from topo_updater.mock.desired import DesiredState
 from topo_updater.topology.accounting import compute_usage
@@ -63,4 +64,9 @@ class CheckContext:
     def desired(self) -> DesiredState:
         """The mock resources that the daemon would want."""
         inputs = MockInputs(self.settings, ConfigMapInformers(self.api().client))
-        return inputs.desired(self.config.mock, self.node(), self.snapshot)
+        return inputs.desired(self.config.mock, self.node(), self.snapshot, self.slots.slots)
+
+    @cached_property
+    def slots(self) -> SlotCounts:
+        """The slots that the daemon would count."""
+        return self.inspection.slots(self.snapshot)

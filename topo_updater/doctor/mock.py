@@ -35,6 +35,7 @@ def mock_resources(context: CheckContext) -> Iterator[Fault]:
     # A node without cards rightly has no annotation.
     hints = [one for one in state.findings if one.key == (Kind.HAMI_ANNOTATION_MISSING, "")]
     yield from (Fault.of(one) for one in state.findings if one not in hints)
+    yield from map(Fault.of, context.slots.findings)
     try:
         record = parse_record(node.annotations.get(RECORD_ANNOTATION))
     except BadInputError as error:
@@ -54,11 +55,13 @@ def mock_resources(context: CheckContext) -> Iterator[Fault]:
         if result.finding:
             yield Fault.of(result.finding)
         elif desired.why and desired.expected and not shown:
-            if not any(desired.why in finding.message for finding in state.findings):
+            if not any(desired.why in one.message for one in (*state.findings, *context.slots.findings)):
                 yield Fault(
                     f"{name} is not advertised: {desired.why}", "Supply it, or narrow the nodeSelector"
                 )
-        elif count and desired.healthy and shown != count:
+        elif desired.is_slot and None not in (count, shown):
+            continue  # the value changes with every pod, and so may have changed since it was read
+        elif (count or result.status is not None) and desired.healthy and shown != count:
             message = f"the Node has {shown or 'no'} {name}, and should have {count}"
             yield _not_shown(message, settings.plugins_dir, by_plugin=bool(result.device_list))
     if hints and not state.resources:

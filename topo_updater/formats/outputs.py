@@ -95,6 +95,16 @@ class DraDeviceV1(TypedDict):
     note: str
 
 
+class SlotsV1(TypedDict):
+    """The slots of one shape. A count that is not known is null."""
+
+    name: str
+    free: int | None
+    requested: int
+    emptyNode: int | None
+    limit: str
+
+
 class DumpV1(TypedDict):
     """The output of `dump`."""
 
@@ -105,6 +115,7 @@ class DumpV1(TypedDict):
     devices: list[DeviceV1]
     claims: list[ClaimV1]
     draDevices: list[DraDeviceV1]
+    slots: list[SlotsV1]
     pods: list[str]
     findings: list[FindingV1]
 

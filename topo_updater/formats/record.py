@@ -1,6 +1,11 @@
-"""The record on the Node, version 1: which mock resources are ours, and their last good counts."""
+"""Our two annotations on the Node, both version 1.
+
+The record says which mock resources are ours, with their last good counts. The other has the slots of the
+empty node.
+"""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal
 
 from pydantic import ValidationError
@@ -12,6 +17,7 @@ from topo_updater.parsing.model import ForeignModel
 from topo_updater.parsing.names import ResourceName
 
 RECORD_ANNOTATION = "topo-updater.io/mock-resources"
+SLOTS_ANNOTATION = "topo-updater.io/slots"
 
 
 class EntryV1(ForeignModel):
@@ -27,6 +33,28 @@ class RecordV1(ForeignModel):
 
     version: Literal[1]
     resources: Mapping[ResourceName, EntryV1]
+
+
+class SlotsV1(ForeignModel):
+    """The JSON value of the slots' annotation."""
+
+    version: Literal[1]
+    empty_node: Mapping[ResourceName, Count]
+
+
+@lru_cache(maxsize=64)
+def parse_slots(text: str | None) -> Mapping[str, int]:
+    """The empty node's slots. A damaged annotation has none, until the daemon writes it anew."""
+    try:
+        return SlotsV1.model_validate_json(text).empty_node if text else {}
+    except ValidationError:
+        return {}
+
+
+def format_slots(empty_node: Mapping[str, int]) -> str | None:
+    """The annotation for these counts, or None for no annotation."""
+    content = {"version": 1, "emptyNode": dict(sorted(empty_node.items()))}
+    return SlotsV1.read(content).model_dump_json() if empty_node else None
 
 
 def parse_record(text: str | None) -> dict[str, RecordEntry]:

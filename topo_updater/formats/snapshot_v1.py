@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from topo_updater.findings import Kind
+from topo_updater.topology.requests import Role
 from topo_updater.topology.rules import FingerprintMethod, Inference, PodPattern
 from topo_updater.topology.snapshot import Policy, Scope, Source
 
@@ -211,9 +212,38 @@ class _Rules(_V1):
     fingerprint_pending: bool = True
 
 
+class _ContainerRequests(_V1):
+    """Stored ContainerRequests."""
+
+    name: str
+    role: Role
+    amounts: dict[str, _Int]
+    guaranteed: bool = False
+
+
+class _PodRequests(_V1):
+    """Stored PodRequests."""
+
+    containers: list[_ContainerRequests]
+    guaranteed: bool
+    pod_level: dict[str, _Int] = {}
+    overhead: dict[str, _Int] = {}
+
+
+class _Slots(_V1):
+    """Stored Slots."""
+
+    shape: _PodRequests
+    requested: _Int = 0
+    free: _Int | None = None
+    limit: str = ""
+    empty_node: _Int | None = None
+
+
 class SnapshotV1(_V1):
     """The file, after its header of `kind`, `version`, `savedAt` and `savedBy`."""
 
     snapshot: _Snapshot
     rules: _Rules
     hardware: dict[str, tuple[str, str]] = {}
+    slots: Annotated[dict[str, _Slots], _ByKey] = {}

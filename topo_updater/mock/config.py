@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from topo_updater.parsing.errors import BadInputError
+from topo_updater.mock.shape import parse_shape
+from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import Model
 from topo_updater.parsing.names import LabelKey, LabelValue, ObjectName, ResourceName
 from topo_updater.parsing.quantity import parse_quantity
-from topo_updater.parsing.text import quoted
+from topo_updater.parsing.text import quoted, some
+from topo_updater.topology.requests import PodRequests
 from topo_updater.topology.rules import ZoneId
 
 MAX_COUNT = 1_000_000_000
@@ -80,11 +83,12 @@ class CountFrom(Model):
     node_label: LabelKey | None = None
     node_annotation: LabelKey | None = None
     config_map_key: ConfigMapKey | None = None
+    pod_shape: Mapping[str, Any] | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if len(self.model_fields_set) != 1:
-            raise BadInputError("give exactly one of nodeLabel, nodeAnnotation and configMapKey")
+            raise BadInputError("give exactly one of nodeLabel, nodeAnnotation, configMapKey and podShape")
         return self
 
 
@@ -113,6 +117,14 @@ class Resource(Selected):
         """The count, if the config itself gives it."""
         return sum(self.zones.values()) if self.zones else self.count
 
+    @cached_property
+    def shape(self) -> PodRequests | None:
+        """For slots: what one pod of the shape requests."""
+        if not self.count_from or self.count_from.pod_shape is None:
+            return None
+        with prefixed(f"the podShape of {self.name}"):
+            return parse_shape(self.name, self.count_from.pod_shape)
+
     @property
     def only_sets_transport(self) -> bool:
         """Whether the entry has no count, and so only chooses the transport of one of HAMi's resources."""
@@ -123,6 +135,11 @@ class Resource(Selected):
         sources = (self.count is not None) + bool(self.zones) + bool(self.count_from)
         if sources > 1 or (not sources and (self.devices or "transport" not in self.model_fields_set)):
             raise BadInputError("give exactly one of count, zones and countFrom")
+        if self.shape and (self.transport == "device-plugin" or self.devices):
+            raise BadInputError(
+                f"the podShape of {self.name}: slots go only through the Node's status; "
+                "remove transport and devices"
+            )
         if self.transport == "node-status" and (self.devices or self.zones):
             raise BadInputError("transport: node-status cannot carry devices or zones; use auto")
         if sum(self.zones.values()) > MAX_ZONED:
@@ -172,11 +189,21 @@ class Mock(Model):
         """The entries for a node. Of several with one name, it is the first that selects the node."""
         return {one.name: one for one in reversed(self.resources) if one.selects(labels)}
 
+    def shapes_on(self, labels: Mapping[str, str]) -> dict[str, PodRequests]:
+        """The pod shapes of a node, by the names of their slots."""
+        return {name: one.shape for name, one in sorted(self.resources_on(labels).items()) if one.shape}
+
     @model_validator(mode="after")
     def _entries_are_distinct(self) -> Self:
         if len(self.resources) > MAX_RESOURCES:
             raise BadInputError(f"resources: more than the limit of {MAX_RESOURCES}; use fewer")
+        slots = {one.name for one in self.resources if one.shape}
         for at, one in enumerate(self.resources):
+            if one.shape and (others := slots & one.shape.total().keys()):
+                raise BadInputError(
+                    f"resources[{at}]: the podShape of {one.name} asks for {some(others)}, "
+                    "which is another shape's slot; remove that request"
+                )
             if one.only_sets_transport and not self.hami:
                 raise BadInputError(f"resources[{at}]: give one of count, zones and countFrom, or add hami")
             if any(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from topo_updater.findings import Finding, Kind
 from topo_updater.mock.config import CountFrom, Hami, HostDevice, Mock, Resource, TransportChoice, parse_count
 from topo_updater.mock.hami_findings import annotation_findings, missing_config_map, registers_cards
+from topo_updater.mock.slots import Slots
 from topo_updater.mock.vendors import SOFT_MODE_ANNOTATION, VENDORS, Vendor, memory
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.gostyle import parse_bool
@@ -44,6 +45,8 @@ class DesiredResource:
     gate_closed: bool = False
     memory_factor: int = 0
     """For HAMi's memory: the factor that the count was divided by."""
+    is_slot: bool = False
+    """Then a count of 0 is advertised too."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Inputs:
     """The paths that each configured one matches."""
     zones: Set[int] = frozenset()
     dra: Dra = field(default_factory=Dra)
+    slots: Mapping[str, Slots] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -108,13 +112,13 @@ def _beside_dra(
 ) -> DesiredResource:
     """While the Node has some of a name, the scheduler does not turn to DRA, and pods get no device."""
     dra, is_live = inputs.dra, inputs.capacity.get(name)
-    if desired.count != 0 and (
+    if (desired.count != 0 or desired.is_slot) and (
         name in dra.extended_resources or (name in dra.class_resources and not is_live)
     ):
         why = "a DeviceClass serves it through DRA, and this node has a DRA driver"
         fix = "Take it out of our config, or keep it off these nodes with a nodeSelector"
         findings.append(Finding(Kind.MOCK_RIVAL, name, f"{name} is not advertised: {why}", fix))
-        return replace(desired, count=0, why=why, expected=False)
+        return replace(desired, count=0, why=why, expected=False, is_slot=False)
     if desired.count and not dra.is_complete:
         return replace(desired, count=None, why="this node's DRA devices have not been read")
     return desired
@@ -151,6 +155,11 @@ def _shares(
 
 
 def _counted(resource: Resource, inputs: Inputs, findings: list[Finding]) -> DesiredResource:
+    if resource.shape:
+        slots = inputs.slots.get(resource.name)
+        if not slots or slots.shape != resource.shape:
+            return DesiredResource(None, "its slots have not been counted yet", is_slot=True)
+        return DesiredResource(slots.total, slots.limit if slots.total is None else "", is_slot=True)
     if resource.count_from:
         return _looked_up(resource.count_from, inputs, findings)
     zones = {zone: count for zone, count in resource.zones.items() if zone in inputs.zones}

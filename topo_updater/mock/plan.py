@@ -12,6 +12,7 @@ AUTO_PLUGIN_LIMIT = 10_000
 AUTO_PLUGIN_LIMIT_WITH_HEALTH = 256
 """For a kubelet that reports device health, which takes it (new IDs) x (held IDs) steps under a lock."""
 MAX_PLAIN_IDS = 123_011
+_IN_STATUS = "something else has put it in the Node's status"
 _TO_STATUS = "drain the node and set transport: node-status; it then reads 0 for five minutes"
 
 
@@ -21,7 +22,7 @@ class RecordEntry:
 
     transport: Transport
     count: int
-    """0 while a plugin resource is being withdrawn."""
+    """0 for slots, and while a plugin resource is being withdrawn."""
     hami: bool = False
 
 
@@ -59,7 +60,10 @@ def plan(name: str, desired: DesiredResource, observed: ObservedResource) -> Pla
     """The next step from the observed state towards the desired one."""
     entry = observed.entry
     if observed.rival:
-        return Plan(leave_alone=True) if desired.count == 0 else _left_alone(name, observed.rival, entry)
+        is_unwanted = desired.count == 0 and not desired.is_slot
+        return Plan(leave_alone=True) if is_unwanted else _left_alone(name, observed.rival, entry)
+    if desired.is_slot:
+        return _as_slots(name, desired, observed)
     ours = bool(entry and entry.count)
     count = desired.count
     if count is None:  # a plugin that we take over from has left its value with kubelet
@@ -67,7 +71,7 @@ def plan(name: str, desired: DesiredResource, observed: ObservedResource) -> Pla
     if not count or not (desired.healthy or ours):
         return _withdrawal(observed)
     if observed.capacity and not (entry or observed.known_to_kubelet):
-        return _left_alone(name, "something else has put it in the Node's status", None)
+        return _left_alone(name, _IN_STATUS, None)
     desired = replace(desired, count=count)
     if _transport(desired, observed) == "node-status":
         return _by_status(name, desired, observed)
@@ -99,6 +103,18 @@ def _transport(desired: DesiredResource, observed: ObservedResource) -> Transpor
     serving = observed.entry and observed.entry.transport == "device-plugin" and observed.entry.count
     taking_over = observed.known_to_kubelet and _fits(_device_list(desired, observed), desired)
     return "device-plugin" if serving or taking_over else "node-status"
+
+
+def _as_slots(name: str, desired: DesiredResource, observed: ObservedResource) -> Plan:
+    if observed.known_to_kubelet or observed.held_ids:
+        fix = "Slots start once no pod holds its devices, and kubelet has forgotten the plugin"
+        return replace(_withdrawal(observed), finding=_held_back(name, "is still a device plugin's", fix))
+    if observed.capacity and not observed.entry:
+        return _left_alone(name, _IN_STATUS, None)
+    if (count := desired.count) is None and (not observed.entry or (count := observed.capacity) is None):
+        return Plan(observed.entry)
+    # Below the requests, kubelet would refuse a pod that is bound, and end one at its next restart.
+    return Plan(RecordEntry("node-status", 0), status=max(count, observed.in_use or 0))
 
 
 def _by_status(name: str, desired: DesiredResource, observed: ObservedResource) -> Plan:

@@ -19,9 +19,9 @@ def waits_for(
         return ["an answer from kubelet"]
     expected = {one.name: "" for one in taint.also_expect if one.selects(labels)}
     expected |= {name: one.why for name, one in desired.resources.items() if one.expected or name in expected}
-    missing = [
-        name + (why and f" ({why})") for name, why in sorted(expected.items()) if not allocatable.get(name)
-    ]
+    slots = {name for name, one in desired.resources.items() if one.is_slot}
+    present = {name for name, amount in allocatable.items() if amount or name in slots}
+    missing = [name + (why and f" ({why})") for name, why in sorted(expected.items()) if name not in present]
     return (
         [*missing, "HAMi's device config"] if desired.hami_is_unknown and desired.has_hami_cards else missing
     )

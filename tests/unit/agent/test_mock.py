@@ -1,78 +1,18 @@
 """The advertiser, the writer of the Node's status and the remover of the startup taint."""
 
 import socket
-from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 
-from tests.support.snapshots import scene
-from tests.support.virtual import settings_of
-from topo_updater.agent.mock.advertiser import Advertiser
-from topo_updater.agent.mock.node_status import NodeStatusWriter
-from topo_updater.agent.mock.plugins import Plugins
-from topo_updater.agent.mock.taint import TaintRemover
-from topo_updater.agent.publishing.scanner import Scan
+from tests.support.mock_rig import Rig
 from topo_updater.cluster.client import ApiError
-from topo_updater.cluster.config_maps import ConfigMapInformers
-from topo_updater.collect.mock_inputs import MockInputs
-from topo_updater.collect.mock_observer import MockObserver
 from topo_updater.config.file import Config
 from topo_updater.kubelet.plugin_sockets import new_socket
-from topo_updater.runtime import Value
 
 SEATS = {"name": "a/seats", "count": 50_000}
 TAINT = {"key": "a/wait", "alsoExpect": [{"name": "a/gpu"}]}
 CARD = {"hami.io/node-nvidia-register": "a,10,15360,100,T4,0,true:"}
-
-
-class Rig:
-    """The watch brings each patch of the Node at once, unless `echo` is off."""
-
-    def __init__(self, world, folder, *flags, **mock):
-        manager, informers, clock = world.manager, world.informers, world.clock
-        self.world, self.echo, self.unpublished = world, True, Value(None)
-        config, scan = Value(Config.read({"mock": mock})), Value(Scan(0, scene(), None, None, None, False))
-        inputs = MockInputs(settings_of(*flags), ConfigMapInformers(world.client))
-        status, observer, plugins = (
-            NodeStatusWriter(informers, clock),
-            MockObserver(folder),
-            Plugins(folder, clock),
-        )
-        self.advertiser = Advertiser(manager, informers, config, scan, inputs, observer, plugins, status)
-        remover = TaintRemover(
-            manager, informers, config, self.advertiser.desired, lambda: self.unpublished.value
-        )
-        manager.add("taint", remover, config, informers.changed, self.advertiser.desired, self.unpublished)
-        self.config = config
-        manager.add("advertiser", self.advertiser, config, informers.changed, status.may_write)
-        manager.add("status", status, status.target, informers.changed)
-        world.set_node()
-        world.set_pods()
-        self._call, world.client.call = world.client.call, self.call
-
-    @property
-    def node(self):
-        return self.world.informers.node.cache.only
-
-    def edit(self, amounts=None, annotations=None, **more):
-        def merged(old, new):
-            return {key: value for key, value in {**old, **(new or {})}.items() if value is not None}
-
-        amounts = {name: int(amount) for name, amount in merged(self.node.capacity, amounts).items()}
-        more |= {
-            "annotations": merged(self.node.annotations, annotations),
-            "version": f"{self.node.version}+",
-        }
-        edited = replace(self.node, capacity=amounts, allocatable=amounts, **more)
-        self.world.fill(self.world.informers.node, items={"node": edited})
-
-    def call(self, method, path, query, body):
-        self._call(method, path, query, body)
-        if self.echo and "status" in body:
-            self.edit(body["status"]["capacity"], body["metadata"]["annotations"])
-        elif self.echo:
-            self.edit(taints=tuple(body["spec"]["taints"] or ()))
 
 
 def test_a_value_is_written_once_and_again_when_it_is_wiped(world, short_path):

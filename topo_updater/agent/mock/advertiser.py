@@ -15,6 +15,7 @@ from topo_updater.findings import Finding
 from topo_updater.formats.record import RECORD_ANNOTATION, parse_record
 from topo_updater.mock.desired import DesiredResource, DesiredState, bad_input
 from topo_updater.mock.plan import Plan, RecordEntry, plan
+from topo_updater.mock.slots import Slots
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.runtime import Manager, Stopwatch, Value, soonest, timings
 
@@ -36,6 +37,7 @@ class Advertiser:
     informers: NodeInformers
     config: Value[Config]
     scan: Value[Scan | None]
+    slots: Value[Mapping[str, Slots]]
     inputs: MockInputs
     observer: MockObserver
     plugins: Plugins
@@ -54,7 +56,7 @@ class Advertiser:
         node, pods, scan = self.informers.node.cache.only, self.informers.pods.cache.items, self.scan.value
         if node is None or scan is None or scan.snapshot.allocatable is None:
             return None
-        state = self.inputs.desired(self.config.value.mock, node, scan.snapshot)
+        state = self.inputs.desired(self.config.value.mock, node, scan.snapshot, slots := self.slots.value)
         findings = [*state.findings, *self._adopt_record(node)]
         closed_for = self._closed_gates.ages(name for name, one in state.resources.items() if one.gate_closed)
         names = sorted({*state.resources, *self._record, *self.plugins.device_lists})
@@ -82,11 +84,12 @@ class Advertiser:
             self.observer.note_listed(name, planned.device_list)
             self.plugins.apply(name, plans[name], desired[name], has_rival=bool(rival))
         register_in = self.plugins.maintain(scan.snapshot.allocatable.devices, scan.began)
-        self._set_target(plans, node)
+        self._set_target(plans, node, _empty_node_slots(plans, state, slots, node))
         findings += [one.finding for one in plans.values() if one.finding]
         self.manager.findings.report("mock", [*findings, *self.plugins.findings()])
         counts = {(name, "device-plugin"): count for name, count in self.plugins.counts().items()}
-        counts |= {(n, "node-status"): node.allocatable.get(n, 0) for n, one in plans.items() if one.status}
+        in_status = (name for name, one in plans.items() if one.status is not None)
+        counts |= {(name, "node-status"): node.allocatable.get(name, 0) for name in in_status}
         self.advertised.set(Advertised(counts, len(self.inputs.config_maps.informers)))
         self.desired.set(state)
         gates = (timings.GATE_GRACE - age for age in closed_for.values() if age < timings.GATE_GRACE)
@@ -112,13 +115,26 @@ class Advertiser:
         desired = state.resources.get(name, DesiredResource(0))
         return replace(desired, count=0) if gate_closed_for >= timings.GATE_GRACE else desired
 
-    def _set_target(self, plans: Mapping[str, Plan], node: ApiNode) -> None:
-        amounts: dict[str, int | None] = {name: one.status for name, one in plans.items() if one.status}
+    def _set_target(self, plans: Mapping[str, Plan], node: ApiNode, empty_node: Mapping[str, int]) -> None:
+        amounts: dict[str, int | None] = {n: one.status for n, one in plans.items() if one.status is not None}
         ended = [name for name in self._record if not plans[name].entry and not plans[name].leave_alone]
         amounts |= dict.fromkeys(ended)
         record = {name: one.entry for name, one in plans.items() if one.entry}
         # A key stays ours until it is seen to be gone, and becomes ours only together with its record.
         self._record = {name: self._record[name] for name in ended if name in node.capacity} | {
-            name: entry for name, entry in record.items() if name in self._record or not plans[name].status
+            name: entry
+            for name, entry in record.items()
+            if name in self._record or plans[name].status is None
         }
-        self.status.target.set(StatusTarget(node, amounts, record) if plans or self._adopted else None)
+        self.status.target.set(
+            StatusTarget(node, amounts, record, empty_node) if plans or self._adopted else None
+        )
+
+
+def _empty_node_slots(
+    plans: Mapping[str, Plan], state: DesiredState, slots: Mapping[str, Slots], node: ApiNode
+) -> dict[str, int]:
+    """A count that is not known now keeps its value."""
+    counted = {name: one.empty_node for name, one in slots.items() if one.empty_node is not None}
+    ours = {name for name, one in state.resources.items() if one.is_slot and plans[name].entry}
+    return {name: count for name, count in {**node.empty_node_slots, **counted}.items() if name in ours}

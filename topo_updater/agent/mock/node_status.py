@@ -10,7 +10,7 @@ from topo_updater.cluster.node_informers import NodeInformers
 from topo_updater.cluster.node_writer import NodeWriter
 from topo_updater.cluster.objects import ApiNode
 from topo_updater.cluster.problems import explain_error
-from topo_updater.formats.record import RECORD_ANNOTATION, format_record
+from topo_updater.formats.record import RECORD_ANNOTATION, SLOTS_ANNOTATION, format_record, format_slots
 from topo_updater.mock.plan import RecordEntry
 from topo_updater.runtime import Clock, RateLimiter, RequeueError, RetryError, Value, timings
 
@@ -24,6 +24,7 @@ class StatusTarget(NamedTuple):
     amounts: Mapping[str, int | None]
     """None deletes the key."""
     record: Mapping[str, RecordEntry]
+    empty_node_slots: Mapping[str, int]
 
 
 class NodeStatusWriter:
@@ -32,6 +33,8 @@ class NodeStatusWriter:
     def __init__(self, informers: NodeInformers, clock: Clock) -> None:
         self._informers, self._writer = informers, NodeWriter(informers)
         self._limiter = RateLimiter(clock, timings.NODE_STATUS_RATE)
+        self._slots_limiter = RateLimiter(clock, timings.SLOTS_RATE)
+        self._written_slots: Mapping[str, int | None] = {}
         self.target: Value[StatusTarget | None] = Value(None)
         """The advertiser sets it."""
         self.may_write = Value(True)
@@ -49,20 +52,27 @@ class NodeStatusWriter:
             for name, amount in target.amounts.items()
             if (node.capacity.get(name), node.allocatable.get(name)) != (amount, amount)
         }
-        record = format_record(target.record)
+        annotations = {
+            RECORD_ANNOTATION: format_record(target.record),
+            SLOTS_ANNOTATION: format_slots(target.empty_node_slots),
+        }
+        is_recorded = all(node.annotations.get(key) == text for key, text in annotations.items())
         # After a 403 even an empty patch is sent, to learn when the permission has come.
-        if self.may_write.value and not due and node.annotations.get(RECORD_ANNOTATION) == record:
+        if self.may_write.value and not due and is_recorded:
             return None
-        self._limiter.acquire()
+        # A value that we have written before is a repair, and we do not fight another writer at full speed.
+        slots = {name: target.amounts.get(name) for name in target.empty_node_slots}
+        (self._limiter if slots == self._written_slots else self._slots_limiter).acquire()
         try:
-            self._writer.set_resources(node, due, {RECORD_ANNOTATION: record})
+            self._writer.set_resources(node, due, annotations)
         except ApiError as error:
             if error.status == 403:
                 self.may_write.set(False)
             cost = "mock resources use the device plugin if they fit" if error.status == 403 else ""
             finding = explain_error(error, "patch", "nodes/status", cost)
             raise RetryError(timings.NODE_BACKOFF, finding, error.retry_after) from None
+        self._written_slots = slots
         if due:
-            log.info("wrote the Node's status", resources=due)
+            (log.debug if due.keys() <= slots.keys() else log.info)("wrote the Node's status", resources=due)
         self.may_write.set(True)
         return timings.WATCH_LAG  # if the watch has not brought our write by then, the next one conflicts

@@ -52,6 +52,16 @@ def dump_report(seen: SavedSnapshot, usage: NodeUsage) -> DumpV1:
             for claim in container.claims
         ],
         "draDevices": list(_dra_devices(snapshot)),
+        "slots": [
+            {
+                "name": name,
+                "free": one.free,
+                "requested": one.requested,
+                "emptyNode": one.empty_node,
+                "limit": one.limit,
+            }
+            for name, one in seen.slots.items()
+        ],
         "pods": [pod.key for pod in fingerprinted_pods(snapshot, seen.rules)],
         "findings": list(map(finding_report, usage.findings)),
     }

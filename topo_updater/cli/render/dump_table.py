@@ -28,6 +28,7 @@ def render_table(report: DumpV1) -> str:
         _heading(report),
         *(_zone(zone, report) for zone in report["zones"] if not _is_empty(zone)),
         wrapped(", ".join(empty), "No CPUs, memory or devices: ", hanging=2),
+        _slots(report),
         _devices(report),
         _dra_devices(report),
         _section("DRA claims", [wrapped(claim, "  ", hanging=4) for claim in claims]),
@@ -97,6 +98,16 @@ def _bar(total: int, free: int) -> str:
     used = min(-(-(total - free) * _BAR // total), _BAR - bool(free))
     style = "red" if not free else "yellow" if free * 4 <= total else "green"
     return paint("#" * used, style) + paint("." * (_BAR - used), "dim")
+
+
+def _slots(report: DumpV1) -> Iterator[str]:
+    if report["slots"]:
+        yield paint("Slots", "bold")
+        yield paint(f"  {'RESOURCE':50}{'FREE':>8}{'REQUESTED':>11}{'EMPTY NODE':>12}", "dim")
+    for one in report["slots"]:
+        free, empty = ("unknown" if count is None else count for count in (one["free"], one["emptyNode"]))
+        yield f"  {printable(one['name'], 49):50}{free:>8}{one['requested']:>11}{empty:>12}"
+        yield from wrapped(one["limit"], "    ^ " if one["free"] is None else "    limit: ", style="dim")
 
 
 def _devices(report: DumpV1) -> Iterator[str]:

@@ -10,6 +10,7 @@ from topo_updater.cli.render.dump_report import finding_report
 from topo_updater.cli.render.terminal import amount_text, finding_lines, held_by, paragraphs, wrapped
 from topo_updater.formats.outputs import ExplainV1, PlacementV1, PodV1, ShortV1
 from topo_updater.formats.snapshot import SavedSnapshot
+from topo_updater.mock.slots import differences
 from topo_updater.parsing.cpuset import format_cpu_list
 from topo_updater.topology.usage import zone_name
 
@@ -41,8 +42,14 @@ def _pod(manifest: PodManifest, seen: SavedSnapshot) -> PodV1:
         "cause": prediction.cause,
         "containers": [_placement(name, options) for name, options in prediction.placements.items()],
         "short": [*map(_short, prediction.short)],
-        "notes": [*caveats(manifest, seen.snapshot)],
+        "notes": [*caveats(manifest, seen.snapshot), *_slot_notes(manifest, seen)],
     }
+
+
+def _slot_notes(manifest: PodManifest, seen: SavedSnapshot) -> Iterator[str]:
+    shapes = {name: one.shape for name, one in seen.slots.items()}
+    for name, how in differences(manifest.requests, shapes, seen.snapshot).items():
+        yield f"It asks for {name} and differs from that shape: {how}. A free slot says nothing about it."
 
 
 def _placement(name: str, options: set[Placement]) -> PlacementV1:

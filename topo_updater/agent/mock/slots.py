@@ -1,0 +1,71 @@
+"""Keeps the slots of each shape current. It lowers a value at once, and raises one after a short wait."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from topo_updater.agent.publishing.scanner import Scan
+from topo_updater.cluster.node_informers import NodeInformers
+from topo_updater.collect.slots import SlotCounter
+from topo_updater.config.file import Config
+from topo_updater.mock.slots import Slots
+from topo_updater.runtime import Manager, Stopwatch, Value, timings
+
+
+@dataclass
+class SlotKeeper:
+    """The reconciler that publishes `slots`, for the advertiser to put on the Node."""
+
+    manager: Manager
+    informers: NodeInformers
+    config: Value[Config]
+    scan: Value[Scan | None]
+    scan_problem: Value[str | None]
+
+    def __post_init__(self) -> None:
+        self._counter = SlotCounter()
+        self._rising, self._unchanged = Stopwatch(self.manager.clock), Stopwatch(self.manager.clock)
+        self._last: dict[str, Slots] = {}
+        self.slots: Value[Mapping[str, Slots]] = Value({})
+
+    def reconcile(self) -> float | None:
+        """Counts, and holds back what may not rise yet."""
+        node, pods, scan = self.informers.node.cache.only, self.informers.pods.cache, self.scan.value
+        if node is None or scan is None:
+            return None
+        shapes = self.config.value.mock.shapes_on(node.labels)
+        counted, findings = self._counter.count(shapes, scan.snapshot, pods.items)
+        self.manager.findings.report("slots", findings)
+        last = {name: one for name, one in self._last.items() if one.shape == shapes.get(name)}
+        wait = 0.0
+        if stale := self.scan_problem.value or (pods.error and "the node's pods are not being watched"):
+            slots = {name: _while_stale(one, last.get(name), stale) for name, one in counted.items()}
+        else:
+            held = {name: _not_above(one, last.get(name)) for name, one in counted.items()}
+            wait = self._wait_to_raise(counted, is_rising=held != counted)
+            slots = held if wait else dict(counted)
+        self._last = last | {name: one for name, one in slots.items() if one.free is not None}
+        self.slots.set(slots)
+        return wait or None
+
+    def _wait_to_raise(self, counted: Mapping[str, Slots], *, is_rising: bool) -> float:
+        totals = tuple(one.total for one in counted.values())
+        unchanged_for, rising_for = self._unchanged.ages([totals])[totals], self._rising.age(is_rising)
+        wait = min(timings.SLOTS_RAISE_PAUSE - unchanged_for, timings.SLOTS_RAISE_LIMIT - rising_for)
+        if is_rising and wait > 0:
+            return wait
+        self._rising.age(False)
+        return 0
+
+
+def _not_above(now: Slots, last: Slots | None) -> Slots:
+    """The total rises only as far as the pods request."""
+    if now.free is None or last is None or last.total is None:
+        return now
+    return replace(now, free=min(now.free, max(0, last.total - now.requested)))
+
+
+def _while_stale(now: Slots, last: Slots | None, why: str) -> Slots:
+    """Neither the total nor the free slots rise, and there is no first count."""
+    if now.free is None or last is None or last.free is None:
+        return replace(now, free=None, limit=why, empty_node=None)
+    return _not_above(replace(now, free=min(now.free, last.free), empty_node=None), last)

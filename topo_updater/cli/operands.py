@@ -1,0 +1,14 @@
+"""The manifest file that a command is given."""
+
+import sys
+from pathlib import Path
+
+from topo_updater.admission.manifests import PodManifest, pod_manifests
+from topo_updater.parsing.documents import read_documents, read_stream
+from topo_updater.parsing.errors import prefixed
+
+
+def read_manifests(file: str) -> list[PodManifest]:
+    """The pods of a file, or with `-` of standard input. Raises BadInputError."""
+    with prefixed("standard input" if file == "-" else file, "give a manifest, or - for standard input"):
+        return pod_manifests(read_stream(sys.stdin.buffer) if file == "-" else read_documents(Path(file)))

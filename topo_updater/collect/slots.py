@@ -1,0 +1,132 @@
+"""Counts slots from a Snapshot and the API server's pods, which are often a step ahead of it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from topo_updater.admission.headroom import Headroom, headrooms
+from topo_updater.cluster.objects import ApiPod
+from topo_updater.collect.guards import ApiPods, lacks_requests
+from topo_updater.findings import Finding
+from topo_updater.mock.slots import Slots, differing_pods, unfit_shape, unknown_slots
+from topo_updater.parsing.text import some
+from topo_updater.topology.requests import PodRequests
+from topo_updater.topology.snapshot import STATIC_POD_PRIORITY, KubeletState, Pod, Resources, Snapshot
+from topo_updater.topology.static_pods import lacks_mirror_pod
+
+_Shapes = Mapping[str, PodRequests]
+
+
+class SlotCounts(NamedTuple):
+    """The slots of each shape, and what is wrong with them."""
+
+    slots: Mapping[str, Slots]
+    findings: Sequence[Finding] = ()
+
+
+class SlotCounter:
+    """It remembers which pods List has named, to tell one that has ended from one that is yet to start."""
+
+    def __init__(self) -> None:
+        self._once_listed: set[str] = set()
+        self._now, self._when_empty = _Memo(), _Memo()
+
+    def count(self, shapes: _Shapes, snapshot: Snapshot, pods: ApiPods) -> SlotCounts:
+        """The slots of each shape."""
+        if not shapes:
+            return SlotCounts({})
+        if why := _why_not_yet(snapshot, pods):
+            return SlotCounts({name: Slots(shape, limit=why) for name, shape in shapes.items()})
+        live = {key: pod for key, pod in (pods or {}).items() if not pod.finished}
+        listed = [one for pod in snapshot.pods if (one := _as_admitted(pod, live.get(pod.key), snapshot))]
+        uids = {pod.uid for pod in listed}
+        self._once_listed = uids | (self._once_listed & {pod.uid for pod in live.values() if pod.admitted})
+        bound = [pod for pod in live.values() if pod.uid not in self._once_listed and not pod.static]
+        snapshot = replace(_without(snapshot, shapes), pods=tuple(listed))
+        free = self._now.headrooms(shapes, snapshot, bound, snapshot.state)
+
+        daemons = {key: pod for key, pod in live.items() if pod.of_daemon_set or pod.static}
+        staying = tuple(pod for pod in listed if pod.key in daemons or _is_static(pod, snapshot))
+        # The state files change with every pod, but not in what they say about these.
+        empty = self._when_empty.headrooms(
+            shapes,
+            replace(snapshot, pods=staying),
+            [pod for pod in bound if pod.of_daemon_set],
+            KubeletState(registered=snapshot.state.registered),
+        )
+
+        requested, of_daemons = _requested(live, shapes), _requested(daemons, shapes)
+        slots, findings = {}, []
+        for (name, shape), now, at_best in zip(shapes.items(), free, empty, strict=True):
+            empty_node = None if at_best.pods is None else at_best.pods + of_daemons[name]
+            slots[name] = Slots(shape, requested[name], now.pods, now.limit, empty_node)
+            if now.pods is None:
+                findings.append(unknown_slots(name, now.limit))
+            elif empty_node == 0:
+                findings.append(unfit_shape(name, at_best.limit))
+        asking = {key: pod.by_container for key, pod in live.items() if pod.requests.keys() & shapes.keys()}
+        return SlotCounts(slots, [*findings, *differing_pods(shapes, asking, snapshot)])
+
+
+class _Memo:
+    """The last counts, which serve again while their inputs are the same."""
+
+    _inputs: object = None
+    _counts: Sequence[Headroom] = ()
+
+    def headrooms(
+        self, shapes: _Shapes, snapshot: Snapshot, bound: Sequence[ApiPod], state: KubeletState
+    ) -> Sequence[Headroom]:
+        """Of the Snapshot's state, only `state` is compared."""
+        waiting = [pod.by_container for pod in bound]
+        if (inputs := (shapes, replace(snapshot, state=state), waiting)) != self._inputs:
+            self._counts, self._inputs = headrooms([*shapes.values()], snapshot, waiting), inputs
+        return self._counts
+
+
+def _why_not_yet(snapshot: Snapshot, pods: ApiPods) -> str:
+    if pods is None:
+        return "the node's pods were not read from the API server"
+    unseen = [
+        pod.key for pod in snapshot.pods if not (pod.uid or pod.key in pods or _is_static(pod, snapshot))
+    ]
+    return f"the API server has not shown the pod {some(unseen)}" if unseen else ""
+
+
+def _as_admitted(pod: Pod, api_pod: ApiPod | None, snapshot: Snapshot) -> Pod | None:
+    """A pod of List, or None if it has ended since, or if kubelet has not finished admitting it."""
+    if api_pod is None:
+        return pod if _is_static(pod, snapshot) and not pod.finished else None
+    is_another = pod.uid not in ("", api_pod.uid)
+    if is_another or lacks_requests(pod, api_pod, snapshot.allocatable or Resources()):
+        return None
+    return Pod(
+        pod.namespace,
+        pod.name,
+        pod.containers,
+        api_pod.uid,
+        requests=api_pod.requests,
+        resources=pod.resources,
+    )
+
+
+def _is_static(pod: Pod, snapshot: Snapshot) -> bool:
+    return pod.priority == STATIC_POD_PRIORITY or lacks_mirror_pod(pod, snapshot.node_name)
+
+
+def _without(snapshot: Snapshot, shapes: _Shapes) -> Snapshot:
+    """The counts must not depend on the values that they lead to."""
+    capacity, allocatable = (
+        amounts and {name: amount for name, amount in amounts.items() if name not in shapes}
+        for amounts in (snapshot.node_capacity, snapshot.node_allocatable)
+    )
+    return replace(snapshot, node_capacity=capacity, node_allocatable=allocatable)
+
+
+def _requested(pods: Mapping[str, ApiPod], shapes: _Shapes) -> Counter[str]:
+    requested: Counter[str] = Counter()
+    for pod in pods.values():
+        for name in pod.requests.keys() & shapes.keys():
+            requested[name] += pod.requests[name]
+    return requested
