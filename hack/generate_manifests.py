@@ -38,6 +38,10 @@ def generate(root: Path) -> None:
         "kustomization.yaml": "resources: [default]\n",
         "crd/kustomization.yaml": "resources: [crd.yaml]\n",
         "crd/crd.yaml": render("--show-only=templates/crd.yaml"),
+        "controller/kustomization.yaml": "resources: [topo-updater.yaml]\n",
+        "controller/topo-updater.yaml": render(
+            "--set=controller.enabled=true", "--show-only=templates/controller.yaml"
+        ),
     }
     for variant, arguments in _VARIANTS.items():
         files[f"{variant}/kustomization.yaml"] = "resources: [../crd, topo-updater.yaml]\n"

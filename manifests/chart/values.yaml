@@ -32,6 +32,25 @@ mock:
   enabled: false  # adds the RBAC permissions and mounts that config.mock needs
   surge: true  # an update starts the new pod first; on a full node that can preempt another pod
 
+controller:
+  enabled: false  # a Deployment that keeps Karpenter's NodeOverlays right; see docs/karpenter.md
+  replicas: 1
+  # The kinds of NodeClass that it may read, as plural.group.
+  nodeClasses:
+    - ec2nodeclasses.karpenter.k8s.aws
+    - nodeclasses.eks.amazonaws.com
+    - aksnodeclasses.karpenter.azure.com
+    - gcenodeclasses.karpenter.k8s.gcp
+    - kwoknodeclasses.karpenter.kwok.sh
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 256Mi}
+  priorityClassName: ""
+  tolerations: []
+  nodeSelector: {kubernetes.io/os: linux}
+  affinity: {}
+  extraEnv: []
+
 nvml:
   # Only MIG slices need NVML. The pod then starts only on nodes that have this runtime class.
   enabled: false

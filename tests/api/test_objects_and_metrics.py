@@ -79,5 +79,8 @@ def test_alerts_dashboard_and_docs_use_the_metrics_that_exist(rig):
         Kind
     )
     families = set(re.findall(r"# TYPE ((?:topo|nfd)\w+)", text))
-    assert set(re.findall(r"`((?:topo_|nfd_)\w+)", (REPO / "docs/metrics.md").read_text())) == families
+    assert (
+        set(re.findall(r"`((?:topo_(?!updater_controller)|nfd_)\w+)", (REPO / "docs/metrics.md").read_text()))
+        == families
+    )
     assert daemon.metric('topo_updater_zone_available{resource="cpu",zone="node-0"}') == 14

@@ -39,7 +39,8 @@ def _amounts(quantities: Mapping[str, str | None]) -> dict[str, str]:
     return given
 
 
-_Amounts = Annotated[Mapping[str, str | None], AfterValidator(_amounts)]
+_Quantity = Annotated[str, Field(coerce_numbers_to_str=True)]
+_Amounts = Annotated[Mapping[str, _Quantity | None], AfterValidator(_amounts)]
 
 
 class _Resources(Model):

@@ -11,12 +11,10 @@ from pathlib import Path
 import structlog
 
 from topo_updater import __version__
-from topo_updater.agent.config_reloader import ConfigReloader
 from topo_updater.agent.election import LeaderElector, LeaderOnly
 from topo_updater.agent.events import EventRecorder
 from topo_updater.agent.gauges import Gauges
 from topo_updater.agent.host_events import HostEvents
-from topo_updater.agent.metrics import REGISTRY
 from topo_updater.agent.mock.advertiser import Advertised, Advertiser
 from topo_updater.agent.mock.node_status import NodeStatusWriter
 from topo_updater.agent.mock.plugins import Plugins
@@ -24,7 +22,6 @@ from topo_updater.agent.mock.slots import SlotKeeper
 from topo_updater.agent.mock.taint import TaintRemover
 from topo_updater.agent.publishing.publisher import Publisher
 from topo_updater.agent.publishing.scanner import Scanner
-from topo_updater.agent.server import Server
 from topo_updater.cluster.client import Client
 from topo_updater.cluster.config_maps import ConfigMapInformers
 from topo_updater.cluster.node_informers import NodeInformers
@@ -34,9 +31,12 @@ from topo_updater.collect.kubelet_config import KubeletConfigReader
 from topo_updater.collect.mock_inputs import MockInputs, read_device_config
 from topo_updater.collect.mock_observer import MockObserver
 from topo_updater.config.file import uses_mock
+from topo_updater.config.reloader import ConfigReloader
 from topo_updater.config.settings import Settings
 from topo_updater.mock.slots import Slots
 from topo_updater.runtime import Manager, Reconciler, Signal, Value, Wakeup, timings
+from topo_updater.runtime.metrics import REGISTRY
+from topo_updater.runtime.server import Server
 
 log = structlog.get_logger()
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -13,6 +12,7 @@ from topo_updater.agent.publishing.scanner import Scan
 from topo_updater.findings import Kind
 from topo_updater.mock.slots import Slots
 from topo_updater.runtime import Manager, Value
+from topo_updater.runtime.metrics import gauge
 from topo_updater.topology.usage import zone_name
 
 _SLOTS = {
@@ -39,21 +39,21 @@ class Gauges(Collector):
         """Called by the registry, on the thread of the HTTP request."""
         scan, advertised = self.scan.value, self.advertised.value
         age = self.manager.clock.now() - (scan.began if scan else self._started_at)
-        yield _gauge("last_scan_age_seconds", "Time since the last good scan.", {(): age})
-        yield _gauge("ready", "1 while /readyz answers 200.", {(): int(not self.why_not_ready())})
+        yield gauge("last_scan_age_seconds", "Time since the last good scan.", {(): age})
+        yield gauge("ready", "1 while /readyz answers 200.", {(): int(not self.why_not_ready())})
         # No sample for a kind at 0, since those would add 100,000 series to a fleet of 5,000 nodes.
         kinds = Counter((finding.kind,) for finding in self.manager.findings.value)
-        yield _gauge("findings", "Findings that hold now.", kinds, "kind")
-        yield _gauge("mock_count", "What is advertised.", advertised.counts, "resource", "transport")
-        yield _gauge("watched_references", "ConfigMaps watched.", {(): advertised.config_maps})
+        yield gauge("findings", "Findings that hold now.", kinds, "kind")
+        yield gauge("mock_count", "What is advertised.", advertised.counts, "resource", "transport")
+        yield gauge("watched_references", "ConfigMaps watched.", {(): advertised.config_maps})
         for field, text in _SLOTS.items():
             known = {
                 (name,): n for name, one in self.slots.value.items() if (n := getattr(one, field)) is not None
             }
-            yield _gauge(f"slots_{field}", text, known, "resource")
+            yield gauge(f"slots_{field}", text, known, "resource")
         zones = scan.usage.zones if scan else ()
         misaligned = kinds[Kind.CONTAINER_MISALIGNED,]
-        yield _gauge(
+        yield gauge(
             "misaligned_containers", "Containers with a device far from their CPUs.", {(): misaligned}
         )
         for field in ("capacity", "available"):
@@ -62,19 +62,12 @@ class Gauges(Collector):
                 for zone in zones
                 for driver, one in zone.dra.items()
             }
-            yield _gauge(
+            yield gauge(
                 f"zone_dra_{field}", f"A DRA driver's {field} count in a zone.", devices, "zone", "driver"
             )
         infos = {(zone_name(zone.id), name): one for zone in zones for name, one in zone.resources.items()}
         for field in ("capacity", "allocatable", "available"):
             amounts = {labels: getattr(info, field) for labels, info in infos.items()}
-            yield _gauge(
+            yield gauge(
                 f"zone_{field}", f"A resource's {field} amount in a zone.", amounts, "zone", "resource"
             )
-
-
-def _gauge(name: str, text: str, samples: Mapping[Any, float], *labels: str) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(f"topo_updater_{name}", text, labels=labels)
-    for values, sample in sorted(samples.items()):
-        family.add_metric(values, sample)
-    return family

@@ -21,6 +21,7 @@ COMMANDS = {
     "explain": "say whether kubelet would admit a pod here, in which zone, or what is short",
     "doctor": "check this node's set-up, and give the fix for each fault",
     "slots": "print the config that makes any scheduler respect NUMA zones for a workload",
+    "controller": "keep Karpenter's NodeOverlays equal to what each pool's nodes have",
     "overlay": "print Karpenter NodeOverlays for extended resources",
     "check-config": "check a config file before it is rolled out",
 }
@@ -80,7 +81,7 @@ def _run(name: str, arguments: Sequence[str]) -> int:
     if name not in COMMANDS:
         close = f"unknown command {quoted(name)}; {suggestion(name, COMMANDS)}"
         raise BadInputError(f"{close if name[:1].isalnum() else 'name a command first'}\n\n{_USAGE}")
-    if name == "run":  # until the manager takes over, there is nothing to wind down
+    if name in ("run", "controller"):  # until the manager takes over, there is nothing to wind down
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     if isinstance(sys.stdout, io.TextIOWrapper):  # outside text must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -70,8 +70,7 @@ def main(settings: Settings, options: Namespace) -> int:
 
 def _shape_of(manifest: PodManifest, slots: Set[str]) -> dict[str, Any]:
     refuse_claims(manifest)
-    shape = written_shape(manifest, slots)
-    parse_shape("", *parse_documents(yaml.safe_dump(shape).encode()))  # as the daemon will read it
+    parse_shape("", shape := written_shape(manifest, slots))
     return shape
 
 

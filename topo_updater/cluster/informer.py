@@ -19,6 +19,8 @@ class Selection(NamedTuple):
     path: str
     field: str = ""
     value: str = ""
+    labels: str = ""
+    """A label selector, which narrows them further."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Informer(Generic[_T]):
     def __init__(self, client: Client, selection: Selection, project: Callable[[Json], _T]) -> None:
         self._client, self._selection, self._project = client, selection, project
         self._selector = {"fieldSelector": f"{selection.field}={selection.value}"} if selection.field else {}
+        self._selector |= {"labelSelector": selection.labels} if selection.labels else {}
         self._stream: Stream | None = None
         self._must_list, self._opened_at = True, -math.inf
         self._retry = Signal()
@@ -59,9 +62,7 @@ class Informer(Generic[_T]):
     def start(self, manager: Manager, reset_on: Signal | None = None) -> Callable[[], None]:
         """Runs it on a loop of the manager. Returns the function that stops it."""
         name = f"informer of {self._selection.path} ({self._selection.value or 'all'})"
-        # A watch may get its last event just before its timeout, and then stay silent for as long again.
-        stuck_after = 2 * (timings.WATCH_TIMEOUT + timings.WATCH_TIMEOUT_MARGIN) + timings.STUCK
-        loop = manager.add(name, self, self._retry, reset_on=reset_on, stuck_after=stuck_after)
+        loop = manager.add(name, self, self._retry, reset_on=reset_on, stuck_after=timings.INFORMER_STUCK)
 
         def stop() -> None:
             manager.remove(loop)
@@ -153,12 +154,14 @@ class Informer(Generic[_T]):
     def _apply(self, kind: str | None, changed: Json) -> None:
         if kind == "ERROR":
             raise ApiError(changed.get("code") or 500, changed.get("message", "the watch failed"))
-        items = dict(self.cache.items or {})
+        items = self.cache.items or {}
         if kind != "BOOKMARK":
             key, item = self._entry(changed)
-            items[key] = item
             if kind == "DELETED":
-                del items[key]
+                items = {other: one for other, one in items.items() if other != key}
+            # Most events change nothing that we keep, and a cache of 5,000 Nodes is not copied for those.
+            elif key not in items or items[key] != item or len(items) == 1:  # a lone Node's version counts
+                items = {**items, key: item}
         self._update(replace(self.cache, items=items, version=resource_version(changed)))
 
     def _entry(self, found: Json) -> tuple[str, _T]:

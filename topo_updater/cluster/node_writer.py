@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from topo_updater.cluster.client import ApiError, Json
+from topo_updater.cluster.events import post_warning
 from topo_updater.cluster.node_informers import Expectations, NodeInformers
 from topo_updater.cluster.objects import FIELD_MANAGER, ApiNode
 from topo_updater.findings import Finding
@@ -34,20 +35,11 @@ class NodeWriter:
 
     def post_event(self, finding: Finding) -> None:
         """Creates a Warning Event on the Node, whose reason is the finding's kind."""
-        now = self._client.clock.timestamp()
-        event = {
-            "metadata": {"generateName": f"{self._name[:50].rstrip('.-')}-"},
-            # kubelet too gives the name as the UID, and `kubectl describe node` looks for that.
-            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": self._name, "uid": self._name},
-            "type": "Warning",
-            "reason": finding.kind.title().replace("-", ""),
-            "message": str(finding)[:1024],
-            "source": {"component": FIELD_MANAGER, "host": self._name},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        self._client.call("POST", "/api/v1/namespaces/default/events", body=event)
+        # kubelet too gives the name as the UID, and `kubectl describe node` looks for that.
+        about = {"apiVersion": "v1", "kind": "Node", "name": self._name, "uid": self._name}
+        post_warning(
+            self._client, about, finding.kind.title().replace("-", ""), str(finding), host=self._name
+        )
 
     def _patch(self, node: ApiNode, subresource: str, metadata: Json, rest: Json) -> None:
         path = f"/api/v1/nodes/{self._name}{subresource}"

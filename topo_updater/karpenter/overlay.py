@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from pydantic import Field, field_validator
@@ -18,6 +19,8 @@ from topo_updater.parsing.text import printable, quoted, some
 
 POOL_LABEL = "karpenter.sh/nodepool"
 TYPE_LABEL = "node.kubernetes.io/instance-type"
+MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
+SOURCE_LABEL = "topo-updater.io/source"
 MAX_ENTRIES = 900
 _LIVE_WEIGHT = 1000  # above every overlay from the config: a measured value beats a declared one
 _FORBIDDEN = {
@@ -37,6 +40,12 @@ Requirements = Mapping[str, Sequence[str]]
 def _can_be_added(resource: str) -> bool:
     """Karpenter knows an instance type's CPUs and memory, but not its extended resources and hugepages."""
     return is_extended_resource(resource) or bool(_HUGEPAGES.fullmatch(resource))
+
+
+@lru_cache(maxsize=1024)
+def is_promisable(resource: str) -> bool:
+    """Whether an overlay can add the resource on every cloud."""
+    return _can_be_added(resource) and resource not in _FORBIDDEN
 
 
 def _quantity(resource: str, amount: int) -> str:
@@ -83,33 +92,46 @@ class Overlays:
         """Adds an overlay, or merges it into the last one if that has the same requirements."""
         for name in sorted(_FORBIDDEN & capacity.keys()):
             self.warnings.append(f"{name} is left out: Karpenter on AWS voids an overlay that names it")
-        amounts = {name: _quantity(name, n) for name, n in sorted(capacity.items()) if name not in _FORBIDDEN}
-        if not amounts:
+        if not capacity.keys() - _FORBIDDEN:
             return
-        terms = [
-            {"key": k, "operator": "In", "values": sorted(set(v))} for k, v in sorted(requirements.items())
-        ]
-        words = "-".join(["topo-updater", source, *(term["values"][0] for term in terms)])
-        stem = re.sub("[^a-z0-9]+", "-", words.lower())[:50].rstrip("-")
-        name = f"{stem}-{xxh32_hexdigest(repr(terms).encode())}"
+        overlay = overlay_object(source, requirements, capacity, weight)
+        name = overlay["metadata"]["name"]
         same = next((one for one in self.objects if one["metadata"]["name"] == name), None)
         if same and same is self.objects[-1]:
-            same["spec"]["capacity"] = dict(sorted((same["spec"]["capacity"] | amounts).items()))
+            same["spec"]["capacity"] = dict(
+                sorted((same["spec"]["capacity"] | overlay["spec"]["capacity"]).items())
+            )
             return
-        self.objects.append(
-            {
-                "apiVersion": "karpenter.sh/v1alpha1",
-                "kind": "NodeOverlay",
-                "metadata": {
-                    "name": f"{name}-{weight}" if same else name,
-                    "labels": {
-                        "app.kubernetes.io/managed-by": "topo-updater",
-                        "topo-updater.io/source": source,
-                    },
-                },
-                "spec": {"weight": weight, "requirements": terms, "capacity": amounts},
-            }
-        )
+        overlay["metadata"]["name"] += f"-{weight}" if same else ""
+        self.objects.append(overlay)
+
+
+def overlay_object(
+    source: str, requirements: Requirements, capacity: Mapping[str, int], weight: int
+) -> dict[str, Any]:
+    """A NodeOverlay whose name follows from its source and its requirements."""
+    terms = [{"key": k, "operator": "In", "values": sorted(set(v))} for k, v in sorted(requirements.items())]
+    words = "-".join(["topo-updater", source, *(term["values"][0] for term in terms)])
+    stem = re.sub("[^a-z0-9]+", "-", words.lower())[:50].rstrip("-")
+    amounts = {name: _quantity(name, n) for name, n in sorted(capacity.items()) if name not in _FORBIDDEN}
+    return {
+        "apiVersion": "karpenter.sh/v1alpha1",
+        "kind": "NodeOverlay",
+        "metadata": {
+            "name": f"{stem}-{xxh32_hexdigest(repr(terms).encode())}",
+            "labels": {MANAGED_BY_LABEL: "topo-updater", SOURCE_LABEL: source},
+        },
+        "spec": {"weight": weight, "requirements": terms, "capacity": amounts},
+    }
+
+
+def live_overlay(pool: str, instance_type: str, capacity: Mapping[str, int]) -> dict[str, Any]:
+    """The NodeOverlay for what the nodes of one pool and instance type have."""
+    return overlay_object("live", _selecting(pool, instance_type), capacity, _LIVE_WEIGHT)
+
+
+def _selecting(pool: str, instance_type: str) -> Requirements:
+    return {POOL_LABEL: [pool], TYPE_LABEL: [instance_type]}
 
 
 def from_nodes(nodes: Iterable[tuple[Mapping[str, str], Mapping[str, int]]]) -> Overlays:
@@ -136,7 +158,7 @@ def from_nodes(nodes: Iterable[tuple[Mapping[str, str], Mapping[str, int]]]) -> 
             if len(values) > 1
         ]
         capacity = {name: min(values) for name, values in amounts.items()}
-        overlays.add("live", {POOL_LABEL: [pool], TYPE_LABEL: [kind]}, capacity, _LIVE_WEIGHT)
+        overlays.add("live", _selecting(pool, kind), capacity, _LIVE_WEIGHT)
     return overlays
 
 

@@ -18,9 +18,9 @@ class Clock:
         """Seconds since 1970, for comparing with the times of files."""
         return time.time()
 
-    def timestamp(self) -> str:
-        """The wall clock as Kubernetes writes it."""
-        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.wall()))
+    def timestamp(self, ago: float = 0) -> str:
+        """The wall clock as Kubernetes writes it. Such texts sort by time."""
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.wall() - ago))
 
     def sleep(self, seconds: float) -> None:
         """Blocks the caller. A reconciler uses it only for a pause far below a second."""

@@ -70,6 +70,8 @@ API_LIST_TIMEOUT = 60  # for a list that keeps arriving, as that of thousands of
 MAX_RETRY_AFTER = 3600  # beyond this, a Retry-After header is a mistake
 WATCH_TIMEOUT = 300  # with jitter of a half, so that a fleet renews its watches evenly
 WATCH_TIMEOUT_MARGIN = 15  # for the server to end the watch, before we do
+# A watch may get its last event just before its timeout, and then stay silent for as long again.
+INFORMER_STUCK = 2 * (WATCH_TIMEOUT + WATCH_TIMEOUT_MARGIN) + STUCK
 WATCH_HEALTHY = 10  # a watch that ends sooner counts as a failure
 WATCH_LAG = 5  # a watch that has not brought a known change by then is half-open
 WATCH_BACKOFF = Backoff(0.5, 60)  # as in client-go, a long outage ends up at one try in 30 to 60 s
@@ -119,3 +121,13 @@ LAST_LIST_PAUSE = 0.1  # for kubelet to read an empty list before the stream end
 LIST_LAG = 1  # a list that kubelet does not offer by then has been dropped
 SOCKET_PROBE_TIMEOUT = 1
 STALE_SOCKET_AGE = 5  # a younger socket that refuses connections may be about to listen
+
+# The controller
+CONTROLLER_CONFIG_POLL = 5  # kubelet itself takes up to a minute to update a ConfigMap's volume
+DISCOVERY_BACKOFF = Backoff(0.5, 10)  # for a NodeClass whose CRD comes later; the server answers from memory
+OVERLAY_PASS_RATE = Rate(4, 10)  # a pool that grows by hundreds of nodes is merged into a few passes
+OVERLAY_WRITE_RATE = Rate(5, 500)  # each write makes Karpenter compute all instance types again
+OVERLAY_BACKOFF = Backoff(0.2, 60, ignores_wakeups=True)
+RESOURCE_SETTLE = 900  # a GPU driver can take ten minutes to install; Karpenter waits as long for a new node
+CLAIM_STUCK = 120  # a new node's plugins usually start sooner
+CLAIM_POLL = 10  # while a NodeClaim waits, since its getting older is no event

@@ -1,3 +1,18 @@
+{{- define "topo.networkRules" -}}
+policyTypes: [Ingress, Egress]
+ingress:
+  - ports: [{port: http}]
+    {{- with .Values.networkPolicy.ingressFrom }}
+    from: {{ toJson . }}
+    {{- end }}
+# The API server and kubelet are reached by their IP addresses, so no DNS is needed.
+egress:
+  - ports:
+      {{- range .Values.networkPolicy.egressPorts | default (list 443 6443 10250) }}
+      - {port: {{ . }}}
+      {{- end }}
+{{- end }}
+
 {{- if (.Values.networkPolicy).enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -7,16 +22,5 @@ spec:
   podSelector:
     matchLabels:
       {{- include "topo.selector" . | nindent 6 }}
-  policyTypes: [Ingress, Egress]
-  ingress:
-    - ports: [{port: http}]
-      {{- with .Values.networkPolicy.ingressFrom }}
-      from: {{ toJson . }}
-      {{- end }}
-  # The daemon reaches both by their IP addresses, so it needs no DNS.
-  egress:
-    - ports:
-        {{- range .Values.networkPolicy.egressPorts | default (list 443 6443 10250) }}
-        - {port: {{ . }}}
-        {{- end }}
+  {{- include "topo.networkRules" . | nindent 2 }}
 {{- end }}

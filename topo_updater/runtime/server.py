@@ -10,10 +10,10 @@ from typing import Any
 
 from prometheus_client import generate_latest
 
-from topo_updater.agent.metrics import REGISTRY
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import quoted
 from topo_updater.runtime import timings
+from topo_updater.runtime.metrics import REGISTRY
 
 _MAX_CONNECTIONS = 32
 _MAX_HEAD_BYTES = 16 << 10

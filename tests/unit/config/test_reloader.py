@@ -1,6 +1,6 @@
 import pytest
 
-from topo_updater.agent.config_reloader import ConfigReloader
+from topo_updater.config.reloader import ConfigReloader
 
 TEXT = "excludeList: {'*': [cpu]}"
 

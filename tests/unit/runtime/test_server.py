@@ -4,8 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from topo_updater.agent import server
 from topo_updater.parsing.errors import BadInputError
+from topo_updater.runtime import server
 
 
 def test_idle_clients_are_closed_oldest_first_and_do_not_lock_a_probe_out(monkeypatch):

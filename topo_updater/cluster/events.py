@@ -1,0 +1,31 @@
+"""Warning Events about any object."""
+
+from collections.abc import Mapping
+
+from topo_updater.cluster.client import ApiError, Client
+from topo_updater.cluster.objects import FIELD_MANAGER
+
+MAX_MESSAGE = 1024
+
+
+def post_warning(
+    client: Client, about: Mapping[str, str], reason: str, message: str, *, host: str = "", key: str = ""
+) -> None:
+    """Creates an Event, unless the object has one with this `key` already. Raises ApiError."""
+    now, stem = client.clock.timestamp(), about["name"][:50].rstrip(".-")
+    event = {
+        "metadata": {"name": f"{stem}.{key}"} if key else {"generateName": f"{stem}-"},
+        "involvedObject": about,
+        "type": "Warning",
+        "reason": reason,
+        "message": message[:MAX_MESSAGE],
+        "source": {"component": FIELD_MANAGER, "host": host},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    try:
+        client.call("POST", f"/api/v1/namespaces/{about.get('namespace', 'default')}/events", body=event)
+    except ApiError as error:
+        if not (key and error.status == 409):
+            raise

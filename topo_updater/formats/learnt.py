@@ -1,0 +1,48 @@
+"""The controller's memory, version 1: an annotation on each NodeOverlay that it keeps."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, ValidationError
+
+from topo_updater.karpenter.learning import Learnt
+from topo_updater.parsing.model import ForeignModel
+
+LEARNT_ANNOTATION = "topo-updater.io/learnt"
+
+
+class LearntV1(ForeignModel):
+    """The JSON value of the annotation."""
+
+    version: Literal[1]
+    amounts: Mapping[str, NonNegativeInt] = Field(default_factory=dict)
+    template: str = ""
+    node_class: str = ""
+    since: str = ""
+    also_before: tuple[str, ...] = ()
+    unconfirmed: bool = False
+
+
+def parse_learnt(text: str | None) -> Learnt | None:
+    """None for a missing or damaged annotation."""
+    try:
+        one = LearntV1.model_validate_json(text or "")
+    except ValidationError:
+        return None
+    return Learnt(
+        one.amounts, one.template, one.node_class, one.since, frozenset(one.also_before), one.unconfirmed
+    )
+
+
+def format_learnt(learnt: Learnt) -> str:
+    """The annotation. Equal values give equal text."""
+    stored = LearntV1(
+        version=1,
+        amounts=dict(sorted(learnt.amounts.items())),
+        template=learnt.template,
+        nodeClass=learnt.node_class,
+        since=learnt.since,
+        alsoBefore=tuple(sorted(learnt.also_before)),
+        unconfirmed=learnt.unconfirmed,
+    )
+    return stored.model_dump_json(exclude_defaults=True)
