@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint generate bench agreement controller explain fleet scheduler schedulers slots soak fuzz clean
+.PHONY: demo test lint generate bench agreement controller explain fleet plugin scheduler schedulers slots soak fuzz clean
 
 demo: $(READY) ## Start a cluster and the daemon, and watch the object follow a late plugin and a pod
 	@$(BIN)/python -m hack.demo
@@ -25,7 +25,7 @@ generate: $(READY) ## Regenerate the protobuf stubs, the chart's schema and the 
 bench: $(READY) ## Speed and cost, beside any peer (root)
 	$(BIN)/python -m hack.bench $(ARGS)
 
-agreement controller explain fleet scheduler schedulers slots soak: $(READY) ## The long runs; see docs/performance.md
+agreement controller explain fleet plugin scheduler schedulers slots soak: $(READY) ## The long runs; see docs/performance.md
 	$(BIN)/python -m hack.bench.$@ $(ARGS)
 
 fuzz: $(READY) ## Fuzz the parsers with new random inputs

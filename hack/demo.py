@@ -19,7 +19,7 @@ from hack.testbed.pods import GPU, limits, pod
 from hack.testbed.stand_in_kubelet import StandInKubelet
 from hack.testbed.waiting import until
 from hack.toolchain import MissingToolError
-from topo_updater.cli.render.terminal import amount_text
+from topo_updater.topology.usage import amount_text
 
 GPUS = {"gpu-0": [0], "gpu-1": [1], "gpu-2": [1], "gpu-3": [1]}
 

@@ -13,14 +13,13 @@ from collections import Counter
 
 from hack import toolchain
 from hack.bench.workload import AnyPods, Churn, RandomPods
-from hack.testbed.api import NODE_PATH, Json, attributes, zone_amounts
+from hack.testbed.api import NODE_PATH, Json, attributes, zone_amounts, zone_resource_names
 from hack.testbed.cluster import Cluster, why_no_kubelet
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.waiting import until
 from topo_updater.admission.admit import admit
 from topo_updater.admission.decision import UndecidedError
 from topo_updater.admission.machine_state import MachineState, Pool
-from topo_updater.formats.nrt import zone_resource_names
 from topo_updater.topology.requests import pod_requests
 from topo_updater.topology.snapshot import KubeletConfig, is_memory
 

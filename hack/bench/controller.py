@@ -35,7 +35,7 @@ _AMOUNTS = {
 }
 
 
-def _large_node(number: int) -> Json:
+def large_node(number: int) -> Json:
     """It has NFD's labels, and kubelet's list of 50 images."""
     made = node(f"node-{number}", f"pool-{number % _POOLS}", _AMOUNTS, f"type-{number // _POOLS % _TYPES}")
     made["metadata"]["labels"] |= {f"feature.node.kubernetes.io/cpu-cpuid.FLAG{n}": "true" for n in range(80)}
@@ -48,7 +48,7 @@ def _large_node(number: int) -> Json:
 
 
 def _launch(bed: ControlPlane, number: int) -> int:
-    name, made = f"node-{number}", bed.api.call("POST", NODES, _large_node(number))
+    name, made = f"node-{number}", bed.api.call("POST", NODES, large_node(number))
     labels = pool_labels(f"pool-{number % _POOLS}", f"type-{number // _POOLS % _TYPES}")
     create(
         bed, CLAIMS, "NodeClaim", name, {"resources": {"requests": {"nvidia.com/gpu": "1"}}}, labels=labels

@@ -1,4 +1,7 @@
-"""Does `explain` agree with the real kubelet, on the verdict, its reason, the zones and the very CPUs?"""
+"""Does `explain` agree with the real kubelet, on the verdict, its reason, the zones and the very CPUs?
+
+It asks on the node, from the objects and the pods, and from the objects alone as in a large cluster.
+"""
 
 import argparse
 import json
@@ -16,6 +19,7 @@ from hack import toolchain
 from hack.bench.rare_events import RareChurn
 from hack.testbed.api import Json
 from hack.testbed.cluster import Cluster, why_no_kubelet
+from hack.testbed.control_plane import NAMESPACE
 from hack.testbed.dra_driver import DraDriver
 from hack.testbed.exporter import TOPO_UPDATER, Exporter
 from hack.testbed.waiting import until
@@ -49,11 +53,11 @@ SET_UPS = (
 _PROBES_PER_EVENT = 3
 # The command in a process that has its imports behind it, since they would take most of a run.
 _EXPLAIN_EACH = """
-import os, sys, kubernetes.client, topo_updater.cli.explain
+import os, sys, kubernetes.client, topo_updater.cli.explain, topo_updater.collect.inspection
 from topo_updater.cli.main import main
 for line in sys.stdin:
     if not os.fork():
-        main(["explain", "-ojson", line.strip()])
+        main(["explain", "-ojson", *line.split()])
         sys.stdout.flush()
         os._exit(0)
     os.wait()
@@ -91,7 +95,7 @@ def run(
         bed, rng = stack.enter_context(cluster_of(set_up, version, **gates)), random.Random(seed)
         bed.install_crd()
         bed.install_rbac()
-        env = bed.as_in_a_pod()
+        env, sources = bed.as_in_a_pod(), _sources(bed)
         daemon = stack.enter_context(Exporter(bed.launcher, [TOPO_UPDATER, "run"], env))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         explain = stack.enter_context(bed.launcher.popen([sys.executable, "-c", _EXPLAIN_EACH], env, **pipes))
@@ -115,27 +119,52 @@ def run(
                         bed.api.allocatable(one.resource) == str(one.healthy) for one in churn.plugins
                     )
                 )
-            print(bed.put("probe.json", probe), file=explain.stdin, flush=True)
-            (said,) = json.loads("".join(iter(explain.stdout.readline, "end\n")))["pods"]
-            outcomes.update(["pods", _compare(bed, env, probe, said)])
+            until(daemon.is_ready)
+            answers = {}
+            for source, flags in sources.items():
+                print(bed.put("probe.json", probe), flags, file=explain.stdin, flush=True)
+                report = json.loads("".join(iter(explain.stdout.readline, "end\n")))
+                (answers[source],) = (report["nodes"][0] if flags else report)["pods"]
+            outcomes.update(["pods", *_compare(bed, env, probe, answers)])
     return outcomes
 
 
-def _compare(bed: Cluster, env: dict[str, str], probe: Json, said: Json) -> str:
-    if said["verdict"] == "unknown":
-        print(f"unknown: {said['cause']}", file=sys.stderr)
-        return "unknown, has claims" if "resourceClaims" in probe["spec"] else "unknown"
-    verdict = bed.verdict(probe)
-    misplaced = _misplaced(bed, said)
-    bed.remove_pod(said["name"])
-    if verdict == (said["reason"] or "admitted") and not misplaced:
-        return verdict
-    snapshot = bed.launcher.run(TOPO_UPDATER, "dump", "--save=-", env=env).stdout
-    print(
-        f"wrong: kubelet says {verdict} {misplaced}\n{json.dumps(said)}\n{json.dumps(probe)}\n{snapshot}",
-        file=sys.stderr,
+def _sources(bed: Cluster) -> dict[str, str]:
+    """The flags for each, by the prefix of its outcomes."""
+    bed.kubectl("create", "serviceaccount", "viewer", "-n", NAMESPACE)
+    bed.kubectl("create", "clusterrole", "viewer", "--verb=list", "--resource=nodes,noderesourcetopologies")
+    bed.kubectl(
+        "create",
+        "clusterrolebinding",
+        "viewer",
+        "--clusterrole=viewer",
+        f"--serviceaccount={NAMESPACE}:viewer",
     )
-    return "wrong"
+    return {
+        "": "",
+        "objects and pods: ": f"--all-nodes --kubeconfig={bed.admin_kubeconfig}",
+        "objects alone: ": f"--all-nodes --kubeconfig={bed.kubeconfig('viewer', bed.token('viewer'))}",
+    }
+
+
+def _compare(bed: Cluster, env: dict[str, str], probe: Json, answers: dict[str, Json]) -> list[str]:
+    has_claims = ", has claims" * ("resourceClaims" in probe["spec"])
+    verdict, outcomes = "unknown" if has_claims else bed.verdict(probe), []
+    for source, said in answers.items():
+        if said["verdict"] == "unknown":
+            print(f"{source}unknown: {said['cause']}", file=sys.stderr)
+            outcomes.append(f"{source}unknown{has_claims}")
+            continue
+        verdict = bed.verdict(probe) if verdict == "unknown" else verdict
+        if (misplaced := _misplaced(bed, said)) or verdict != (said["reason"] or "admitted"):
+            snapshot = bed.launcher.run(TOPO_UPDATER, "dump", "--save=-", env=env).stdout
+            details = f"{json.dumps(said)}\n{json.dumps(probe)}\n{snapshot}"
+            print(f"{source}wrong: kubelet says {verdict} {misplaced}\n{details}", file=sys.stderr)
+            outcomes.append("wrong")
+        else:
+            outcomes.append(f"{source}right" if source else verdict)
+    bed.remove_pod(probe["metadata"]["name"])
+    return outcomes
 
 
 def _misplaced(bed: Cluster, said: Json) -> list[str]:

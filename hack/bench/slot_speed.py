@@ -27,45 +27,47 @@ _SHAPES = [
 ]
 
 
-def _cpus(zone: int) -> list[int]:
+def _cpus(zone: int, zones: int) -> list[int]:
     return [
-        cpu for core in range(zone * _CORES, (zone + 1) * _CORES) for cpu in (core, core + _ZONES * _CORES)
+        cpu for core in range(zone * _CORES, (zone + 1) * _CORES) for cpu in (core, core + zones * _CORES)
     ]
 
 
-def _empty_node(policy: Policy) -> Snapshot:
+def empty_node(policy: Policy, count: int = _ZONES) -> Snapshot:
     """Each zone has 32 CPUs, 128 GiB and four GPUs."""
-    zones, cores = range(_ZONES), _ZONES * _CORES
+    zones, cores = range(count), count * _CORES
     offered = Resources(
         frozenset(range(2 * cores)) - {0, cores},
         tuple(MemoryBlock("memory", 128 * GIB, (zone,)) for zone in zones),
         {GPU: tuple(parts.DeviceGroup({f"{z}-{n}" for n in range(_GPUS)}, (z,)) for z in zones)},
     )
-    totals = {"pods": 330, "memory": 1024 * GIB, GPU: _ZONES * _GPUS}
+    totals = {"pods": 330, "memory": count * 128 * GIB, GPU: count * _GPUS}
     return Snapshot(
         "node",
-        tuple(parts.NumaNode(zone, frozenset(_cpus(zone)), 128 * GIB) for zone in zones),
+        tuple(parts.NumaNode(zone, frozenset(_cpus(zone, count)), 128 * GIB) for zone in zones),
         KubeletConfig(policy, manages_cpu=True, manages_memory=True),
         offered,
         node_capacity=totals,
         node_allocatable=totals,
-        node_millicpus=254_000,
+        node_millicpus=1000 * len(offered.cpus),
         cores=tuple(parts.Core(frozenset([core, core + cores]), core // 64) for core in range(cores)),
         kubelet_minor=34,
     )
 
 
-def _with_pods(node: Snapshot, rng: random.Random) -> tuple[Snapshot, dict[str, ApiPod]]:
+def with_pods(node: Snapshot, rng: random.Random, count: int = _PODS) -> tuple[Snapshot, dict[str, ApiPod]]:
     """One pod in each zone has CPUs and one to three GPUs of its own, and the others are small."""
     listed, known = [], {}
-    for number in range(_PODS):
+    for number in range(count):
         manifest, held = burstable(name := f"pod-{number}", cpu="50m", memory="64Mi"), Resources()
-        if (zone := number) < _ZONES:
+        if (zone := number) < len(node.machine):
             gpus = rng.randint(1, 3)
             manifest = pod(name, limits(6 * gpus, gpus, "16Gi"))
             devices = {GPU: (parts.DeviceGroup({f"{zone}-{n}" for n in range(gpus)}, (zone,)),)}
             held = Resources(
-                frozenset(_cpus(zone)[-6 * gpus :]), (MemoryBlock("memory", 16 * GIB, (zone,)),), devices
+                frozenset(_cpus(zone, len(node.machine))[-6 * gpus :]),
+                (MemoryBlock("memory", 16 * GIB, (zone,)),),
+                devices,
             )
         listed.append(parts.Pod("default", name, (parts.Container("app-0", held),), name))
         known[listed[-1].key] = ApiPod.of(
@@ -78,9 +80,9 @@ def measure(policy: Policy) -> str:
     """Each cycle finds other pods than the one before. The first also counts for the empty node."""
     entries = [slot_entry(f"example.com/shape-{number}", shape) for number, shape in enumerate(_SHAPES)]
     shapes, counter = Mock.read({"resources": entries}).shapes_on({}), SlotCounter()
-    node, rng, took, free = _empty_node(policy), random.Random(1), [], []
+    node, rng, took, free = empty_node(policy), random.Random(1), [], []
     for _ in range(_CYCLES + 1):
-        snapshot, pods = _with_pods(node, rng)
+        snapshot, pods = with_pods(node, rng)
         began = time.process_time()
         slots = counter.count(shapes, snapshot, pods).slots
         took.append(1000 * (time.process_time() - began))

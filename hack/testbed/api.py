@@ -121,3 +121,7 @@ def zone_amounts(nrt: Json, resource: str, field: str = "available") -> list[int
 
 def attributes(holder: Json) -> dict[str, str]:
     return {one["name"]: one["value"] for one in holder.get("attributes", ())}
+
+
+def zone_resource_names(nrt: Json) -> set[str]:
+    return {resource["name"] for zone in nrt.get("zones", ()) for resource in zone.get("resources", ())}

@@ -34,6 +34,7 @@ def test_our_crd_has_the_upstream_schema(public_files):
         spec["versions"] = [
             {key: one[key] for key in ("name", "served", "storage", "schema")} for one in spec["versions"]
         ]
+    ours["names"]["shortNames"].remove("nrt")
     assert without_prose(ours) == without_prose(theirs)
 
 
@@ -67,6 +68,7 @@ def test_alerts_dashboard_and_docs_use_the_metrics_that_exist(rig):
             }
         }
     )
+    rig.kubelet.set_devices({"a/gpu": {"0": [0], "1": [0], "2": [1]}})
     daemon = rig.start()
     text = until(lambda: 'mock_count{resource="a/slot"' in (page := daemon.http("/metrics")[1]) and page)
     samples = set(re.findall(r"(?m)^(\w+)[{ ]", text))
@@ -84,3 +86,5 @@ def test_alerts_dashboard_and_docs_use_the_metrics_that_exist(rig):
         == families
     )
     assert daemon.metric('topo_updater_zone_available{resource="cpu",zone="node-0"}') == 14
+    assert daemon.metric('topo_updater_stranded_devices{resource="a/gpu",size="2"}') == 1
+    assert rig.bed.kubectl("get", "nrt").split()[5:7] == ["single-numa-node", "container"]

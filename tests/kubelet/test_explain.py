@@ -18,6 +18,7 @@ KUBELET = {"cpuManagerPolicyOptions": {"full-pcpus-only": "true"}}
 def test_a_short_seeded_run(root, number):
     outcomes = explain.run(explain.SET_UPS[number], pods=9, seed=number)
     assert (outcomes["pods"], outcomes["wrong"], outcomes["unknown"]) == (9, 0, 0) and outcomes["admitted"]
+    assert outcomes["objects and pods: right"] and outcomes["objects alone: right"]
 
 
 def both(bed, manifest):

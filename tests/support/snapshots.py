@@ -10,6 +10,7 @@ from hack.testbed.machine import GIB, HUGEPAGES
 from hack.testbed.pods import GPU
 from hack.testbed.stand_in_kubelet import encode_allocatable, encode_list
 from topo_updater.admission.manifests import pod_manifests
+from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.prediction import predict
 from topo_updater.formats.nrt import build_nrt
 from topo_updater.kubelet.pod_resources import parse_allocatable, parse_list
@@ -85,7 +86,7 @@ def server(zones=2, cores=8, *options, zones_per_socket=1, reserved=(), held=(),
 
 
 def predicted(manifest, snapshot):
-    return predict(*pod_manifests([manifest]), snapshot, Rules())
+    return predict(*pod_manifests([manifest]), NodeView.of(snapshot))
 
 
 def outcome(manifest, snapshot):

@@ -35,8 +35,13 @@ def _nrt(name):
     return {**header, "metadata": {"name": name}, "zones": []}
 
 
-def _event(name, kind="Node"):
-    return {"metadata": {"generateName": "e"}, "involvedObject": {"kind": kind, "name": name}}
+def _event(name):
+    return {"metadata": {"generateName": "e"}, "involvedObject": {"kind": "Node", "name": name}}
+
+
+def _pod_event(host, reason="AdmissionExplained"):
+    about = {"kind": "Pod", "namespace": "default", "name": NODE}
+    return {**_event(NODE), "involvedObject": about, "reason": reason, "source": {"host": host}}
 
 
 def assert_confined(bed, token):
@@ -56,7 +61,8 @@ def assert_confined(bed, token):
         "another node's status": ("PATCH", "/api/v1/nodes/other/status", _amounts("a/b")),
         "another node's taint": ("PATCH", "/api/v1/nodes/other", {"spec": {"taints": _TAINTS[1:]}}),
         "another node's Event": ("POST", _EVENTS, _event("other")),
-        "an Event about a pod": ("POST", _EVENTS, _event(NODE, "Pod")),
+        "another Event about a pod": ("POST", _EVENTS, _pod_event(NODE, "Killing")),
+        "a pod's Event from another node": ("POST", _EVENTS, _pod_event("other")),
         "another's taint": ("PATCH", NODE_PATH, {"spec": {"taints": _TAINTS[:1]}}),
         "a new taint": (
             "PATCH",
@@ -84,6 +90,7 @@ def assert_confined(bed, token):
         "withdrawing it": ("PATCH", _STATUS, _amounts("a/b", None)),
         "our taint": ("PATCH", NODE_PATH, {"spec": {"taints": _TAINTS[1:]}}),
         "our Event": ("POST", _EVENTS, _event(NODE)),
+        "our Event about a pod": ("POST", _EVENTS, _pod_event(NODE)),
     }
 
     def those_allowed():

@@ -3,7 +3,7 @@
 Where kubelet is free to choose, every choice is followed, and none is guessed.
 """
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 from topo_updater.admission.allocation_state import AllocationState
@@ -46,9 +46,8 @@ class _Branch:
     placements: tuple[Placement, ...] = ()
 
 
-def admit(requests: PodRequests, machines: Iterable[MachineState]) -> AdmitResult:
+def admit(requests: PodRequests, machines: Sequence[MachineState]) -> AdmitResult:
     """Predicts what kubelet's managers decide. Raises UndecidedError unless all possibilities agree."""
-    machines = bounded(machines, 200)
     outcomes = [
         outcome
         for machine in machines

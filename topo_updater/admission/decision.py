@@ -13,7 +13,14 @@ TOPOLOGY_AFFINITY_ERROR = "TopologyAffinityError"
 SMT_ALIGNMENT_ERROR = "SMTAlignmentError"
 EMPTY_POD_SHARED_POOL_ERROR = "EmptyPodSharedPoolError"
 UNEXPECTED_ADMISSION_ERROR = "UnexpectedAdmissionError"
+MANAGER_REASONS = (
+    TOPOLOGY_AFFINITY_ERROR,
+    SMT_ALIGNMENT_ERROR,
+    EMPTY_POD_SHARED_POOL_ERROR,
+    UNEXPECTED_ADMISSION_ERROR,
+)
 MAX_BRANCHES = 2000
+MAX_MACHINE_STATES = 200
 _T = TypeVar("_T")
 
 
@@ -52,6 +59,11 @@ class AdmitResult:
     placements: dict[str, set[Placement]] = field(default_factory=dict)
     defers_devices: bool = False
     """Whether the device manager acts only when a container starts, so that the Node's totals decide."""
+
+
+def is_refusal(reason: str) -> bool:
+    """Whether the reason of a failed pod is one that the model covers."""
+    return reason in MANAGER_REASONS or reason.startswith("OutOf")
 
 
 def bounded(items: Iterable[_T], limit: int = MAX_BRANCHES) -> list[_T]:

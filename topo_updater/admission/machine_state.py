@@ -1,7 +1,7 @@
 """What kubelet's CPU, device and memory managers have to allocate."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -27,6 +27,8 @@ class Pool:
     size: Mapping[Zones, int]
     """What kubelet measures the narrowest possible fit by: reserved CPUs and unhealthy devices count."""
     free: Mapping[Zones, int]
+    for_pods: Mapping[Zones, int] | None = None
+    """What would be free with no pod, where that is less than `size`."""
 
     @cached_property
     def zones(self) -> frozenset[int]:
@@ -52,9 +54,15 @@ class MachineState:
     free_cpus: frozenset[int] = frozenset()
     beside_reserved: frozenset[int] = frozenset()
     """The CPUs that share a core with a reserved one."""
+    allocatable_cpus: frozenset[int] = frozenset()
+
+    def emptied(self) -> "MachineState":
+        """The same machine with no pod, and with every device healthy."""
+        pools = {name: replace(one, free=one.for_pods or one.size) for name, one in self.pools.items()}
+        return replace(self, pools=pools, memory_groups={}, free_cpus=self.allocatable_cpus)
 
 
-def possible_machine_states(snapshot: Snapshot, usage: NodeUsage, wanted: set[str]) -> Iterator[MachineState]:
+def possible_machine_states(snapshot: Snapshot, usage: NodeUsage, wanted: Set[str]) -> Iterator[MachineState]:
     """The states that the Snapshot allows, for a pod that asks for the `wanted` resources.
 
     There are several if kubelet's version or an unhealthy device's zone is unknown. `usage` must exclude
@@ -66,7 +74,7 @@ def possible_machine_states(snapshot: Snapshot, usage: NodeUsage, wanted: set[st
     zone_of = zone_of_cpus(snapshot.machine)
     free = free_cpus(snapshot, offered.cpus, held).intersection(zone_of)
     if offered.cpus:
-        pools["cpu"] = Pool(*(Counter[Zones]((zone_of[cpu],) for cpu in cpus) for cpus in (zone_of, free)))
+        pools["cpu"] = cpu_pool(zone_of, free, offered.cpus)
     topology = CpuTopology.of(snapshot, config.options)
     machine = MachineState(
         config,
@@ -77,21 +85,40 @@ def possible_machine_states(snapshot: Snapshot, usage: NodeUsage, wanted: set[st
         cpu_topology=topology if offered.cpus and topology.cpus.keys() == zone_of.keys() else None,
         free_cpus=free,
         beside_reserved=beside_reserved(snapshot, offered.cpus),
+        allocatable_cpus=offered.cpus.intersection(zone_of),
     )
-    minors = (
-        [snapshot.kubelet_minor]
-        if snapshot.kubelet_minor
-        else [36]
-        if config.pod_level_managers
-        else [34, 36]
+    yield from variants(
+        machine, _possible_device_pools(snapshot, held, wanted, machine.zones), snapshot.kubelet_minor
     )
-    for devices in _possible_device_pools(snapshot, held, wanted, machine.zones):
-        yield from (replace(machine, pools=pools | devices, minor=minor) for minor in minors)
+
+
+def variants(
+    machine: MachineState, devices: Mapping[str, Sequence[Pool]], minor: int | None
+) -> Iterator[MachineState]:
+    """The machine with each combination of the possible pools of devices, under each possible kubelet."""
+    minors = [minor] if minor else [36] if machine.config.pod_level_managers else [34, 36]
+    for pools in product(*devices.values()):
+        with_devices = {**machine.pools, **dict(zip(devices, pools, strict=True))}
+        yield from (replace(machine, pools=with_devices, minor=one) for one in minors)
+
+
+def cpu_pool(zone_of: Mapping[int, int], free: Set[int], offered: Set[int]) -> Pool:
+    """The CPUs of a machine, counted by zone."""
+    counts = (
+        Counter[Zones]((zone_of[cpu],) for cpu in cpus if cpu in zone_of) for cpus in (zone_of, free, offered)
+    )
+    return Pool(*counts)
+
+
+def possible_places(count: int, zones: Zones, *, beside_healthy: bool) -> list[Counter[Zones]]:
+    """Where unhealthy devices may sit if nobody has seen that."""
+    places: list[Zones] = [(zone,) for zone in zones]
+    return [Counter({place: count}) for place in ([(), *places] if beside_healthy else places)]
 
 
 def _possible_device_pools(
-    snapshot: Snapshot, held: list[PodAllocation], wanted: set[str], zones: Zones
-) -> Iterator[dict[str, Pool]]:
+    snapshot: Snapshot, held: list[PodAllocation], wanted: Set[str], zones: Zones
+) -> dict[str, list[Pool]]:
     offered, holders = (snapshot.allocatable or Resources()).devices, holders_by_resource(held)
     # With no healthy device left, only the pods and the object still tell that a resource has a topology.
     in_use = (one.resources.devices.items() for pod in held for one in pod.pod.containers)
@@ -107,7 +134,7 @@ def _possible_device_pools(
         has_topology = any(size) or (not size and name in bound)
         places = _unhealthy(snapshot, name, size.total(), zones) if has_topology else [Counter()]
         choices[name] = [Pool(size + unhealthy, free) for unhealthy in places]
-    return (dict(zip(choices, pools, strict=True)) for pools in product(*choices.values()))
+    return choices
 
 
 def _unhealthy(snapshot: Snapshot, name: str, healthy: int, zones: Zones) -> list[Counter[Zones]]:
@@ -120,8 +147,7 @@ def _unhealthy(snapshot: Snapshot, name: str, healthy: int, zones: Zones) -> lis
     capacity = (snapshot.node_capacity or {}).get(name, at_least)
     if (count := max(0, capacity - healthy)) in (0, seen.total()):
         return [seen if count else Counter()]
-    places: list[Zones] = [(zone,) for zone in zones]
-    return [Counter({place: count}) for place in ([(), *places] if healthy else places)]
+    return possible_places(count, zones, beside_healthy=bool(healthy))
 
 
 def _memory_pool(usage: NodeUsage, name: str) -> Pool:

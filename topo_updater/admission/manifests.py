@@ -1,18 +1,20 @@
 """Pods in manifests as people write them: bare, in a workload's template, or in a List."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 
+from topo_updater.admission.node_filters import NodeFilters
 from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import ForeignModel, Model
 from topo_updater.parsing.quantity import parse_quantity
-from topo_updater.parsing.text import near_miss, printable, quoted, suggestion
+from topo_updater.parsing.text import near_miss, printable, quoted, some, suggestion, whole_number
 from topo_updater.topology.requests import PodRequests, is_extended, pod_requests
 from topo_updater.topology.snapshot import is_memory
 
+GIVE_ITS_POD = "if an operator makes pods from it, give one of those"
 MAX_PODS = 200
 MAX_CONTAINERS = 100
 CRITICAL_PRIORITY = 2_000_000_000
@@ -107,51 +109,72 @@ class PodManifest:
 
     kind: str
     name: str
-    spec: Mapping[str, Any]
-    """The fields of its PodSpec that admission depends on."""
     requests: PodRequests
-    has_claims: bool
-    without_limit: tuple[str, ...]
-    priority: int
+    spec: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of its PodSpec that admission depends on."""
+    has_claims: bool = False
+    without_limit: tuple[str, ...] = ()
+    priority: int = 0
     """0 for a class that is not one of Kubernetes' own."""
-    node_name: str
+    node_name: str = ""
+    filters: NodeFilters = field(default_factory=NodeFilters)
     namespace: str = "default"
+    replicas: int = 1
     served_by_dra: frozenset[tuple[str, str]] = frozenset()
     """By container and resource, the requests for which the scheduler has already allocated a claim."""
 
 
 def pod_manifests(documents: Sequence[Any]) -> list[PodManifest]:
-    """The pods in the documents. Objects that hold no pod, such as Services, are passed over."""
-    found = [manifest for document in documents for manifest in _in_object(document)]
+    """The pods in the documents. `without_pods` names the objects that hold none."""
+    found = [manifest for kind, fields in _objects(documents) for manifest in _in_object(fields, kind)]
     if not found:
-        raise BadInputError("holds no Pod and no workload with a pod template; is it the right file?")
+        only = some(without_pods(documents))
+        raise BadInputError(
+            f"holds no Pod and no workload with a pod template{only and f', only {only}'}; {GIVE_ITS_POD}"
+        )
     if len(found) > MAX_PODS:
         raise BadInputError(f"holds more than the limit of {MAX_PODS} pods; split it")
     return found
 
 
-def _in_object(document: Any, kind: str = "") -> Iterator[PodManifest]:
-    if not isinstance(document, dict | list):
-        raise BadInputError(f"{quoted(document)} is not a Kubernetes object; give a Pod or a workload")
-    fields = document if isinstance(document, dict) else {"kind": "List", "items": document}
-    kind = str(fields.get("kind") or kind)
-    if kind.endswith("List") and isinstance(fields.get("items"), list):
-        for item in fields["items"]:
-            yield from _in_object(item, kind.removesuffix("List"))
-        return
+def without_pods(documents: Sequence[Any]) -> list[str]:
+    """The kind and name of each object that has no PodSpec. An operator may still make pods from it."""
+    others = ((kind, one) for kind, one in _objects(documents) if kind != "Pod" and not any(_pod_specs(one)))
+    return [f"{kind or 'a document'} {_metadata(fields)[0]}" for kind, fields in others]
+
+
+def _objects(documents: Sequence[Any], kind: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    for document in documents:
+        if not isinstance(document, dict | list):
+            raise BadInputError(f"{quoted(document)} is not a Kubernetes object; give a Pod or a workload")
+        fields = document if isinstance(document, dict) else {"kind": "List", "items": document}
+        own = str(fields.get("kind") or kind)
+        if own.endswith("List") and isinstance(fields.get("items"), list):
+            yield from _objects(fields["items"], own.removesuffix("List"))
+        else:
+            yield own, fields
+
+
+def _metadata(fields: Mapping[str, Any]) -> tuple[str, str]:
     metadata = given if isinstance(given := fields.get("metadata"), dict) else {}
-    name = str(metadata.get("name") or metadata.get("generateName") or "unnamed")
-    specs = [("spec", fields.get("spec"))] if kind == "Pod" else list(_pod_specs(fields))
+    name = metadata.get("name") or metadata.get("generateName") or "unnamed"
+    return str(name), str(metadata.get("namespace") or "default")
+
+
+def _in_object(fields: dict[str, Any], kind: str) -> Iterator[PodManifest]:
+    name, namespace = _metadata(fields)
+    specs = [("spec", fields.get("spec"), 1)] if kind == "Pod" else list(_pod_specs(fields))
     with prefixed(f"Pod {quoted(name)}, status"):
         status = _PodStatus.read(
             (kind == "Pod" and fields.get("status")) or {}
         ).extended_resource_claim_status
-    for path, spec in specs:
+    for path, spec, replicas in specs:
         with prefixed(f"{printable(kind, 40)} {quoted(name)}, {printable(path, 200)}"):
             manifest = pod_manifest(spec, kind or "Pod", name)
         yield replace(
             manifest,
-            namespace=str(metadata.get("namespace") or "default"),
+            namespace=namespace,
+            replicas=replicas,
             name=name if len(specs) == 1 else f"{name} {path}",
             served_by_dra=frozenset(
                 (one.container_name, one.resource_name) for one in status.request_mappings
@@ -168,27 +191,30 @@ def pod_manifest(spec: Any, kind: str, name: str) -> PodManifest:
     return PodManifest(
         kind,
         name,
-        checked,
         pod_requests(checked),
+        checked,
         bool(claims),
         _without_limit(containers),
         extras.priority or _PRIORITY_CLASSES.get(extras.priority_class_name, 0),
         extras.node_name,
+        NodeFilters.read(spec),
     )
 
 
-def _pod_specs(holder: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def _pod_specs(holder: Any, path: str = "", replicas: int = 1) -> Iterator[tuple[str, Any, int]]:
     """Every `spec` that has containers, so that custom workloads such as PyTorchJob are found too."""
     if isinstance(holder, list):
         for index, item in enumerate(holder):
-            yield from _pod_specs(item, f"{path}[{index}]")
+            yield from _pod_specs(item, f"{path}[{index}]", replicas)
     elif isinstance(holder, dict):
+        given = whole_number(str(holder.get("replicas", holder.get("parallelism"))))
+        replicas *= 1 if given is None else given
         for key, value in holder.items():
             below = f"{path}.{key}".removeprefix(".")
             if key == "spec" and isinstance(value, dict) and any(map(_is_containers, value.items())):
-                yield below, value
+                yield below, value, replicas
             elif key not in ("metadata", "status"):
-                yield from _pod_specs(value, below)
+                yield from _pod_specs(value, below, replicas)
 
 
 def _is_containers(item: tuple[object, object]) -> bool:

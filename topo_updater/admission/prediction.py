@@ -6,19 +6,27 @@ from typing import Literal
 
 from topo_updater.admission.admit import admit
 from topo_updater.admission.causes import cause_of, short_resources
-from topo_updater.admission.decision import UNEXPECTED_ADMISSION_ERROR, AdmitResult, Placement, UndecidedError
-from topo_updater.admission.machine_state import possible_machine_states
+from topo_updater.admission.decision import (
+    MAX_MACHINE_STATES,
+    UNEXPECTED_ADMISSION_ERROR,
+    AdmitResult,
+    Placement,
+    Rejection,
+    UndecidedError,
+    bounded,
+)
 from topo_updater.admission.manifests import CRITICAL_PRIORITY, PodManifest
+from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.totals import InsufficientResource, insufficient_resources, is_plugin_resource
 from topo_updater.findings import Kind
 from topo_updater.parsing.text import some
-from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.requests import PodRequests, is_extended
-from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import Snapshot
 from topo_updater.topology.static_pods import identified_pods, lacks_mirror_pod
 from topo_updater.topology.usage import NodeUsage, zone_name
 
+MODEL_DOUBTS = (Kind.KUBELET_CONFIG_UNCERTAIN, Kind.KUBELET_CONTENT_UNKNOWN)
+"""The findings under which nothing is predicted."""
 _DEVICE_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 
 
@@ -32,27 +40,34 @@ class Prediction:
     """As kubelet would write it into the pod's status."""
     short: Sequence[InsufficientResource] = ()
     placements: Mapping[str, set[Placement]] = field(default_factory=dict)
+    rejection: Rejection | None = None
+    """Where the managers refuse the pod, and not the Node's totals."""
 
 
-def predict(manifest: PodManifest, snapshot: Snapshot, rules: Rules) -> Prediction:
+def predict(manifest: PodManifest, node: NodeView) -> Prediction:
     """Runs kubelet's two checks in its order: alignment to zones, and then the Node's totals."""
+    if node.unknown:
+        return Prediction("unknown", node.unknown)
+    snapshot = node.snapshot
     for_dra = _requests_for_dra(manifest, snapshot)
     try:
         requests = requests_for_kubelet(manifest.requests, snapshot, for_dra)
-        usage = usage_for_kubelet(snapshot, rules)
-        result = admit(requests, possible_machine_states(snapshot, usage, set(requests.total())))
+        machines = bounded(node.machines(requests.total().keys()), MAX_MACHINE_STATES)
+        result = admit(requests, machines)
     except UndecidedError as error:
         return Prediction("unknown", str(error))
+    if doubt := node.doubt(requests, not result.rejection):
+        return Prediction("unknown", doubt)
     if rejection := result.rejection:
-        machine = next(possible_machine_states(snapshot, usage, set(requests.total())))
-        short = [] if rejection.cause else list(short_resources(rejection, machine, usage))
-        return Prediction("refused", cause_of(rejection, requests, machine, short), rejection.reason, short)
-    prediction = _against_totals(requests, manifest.priority, snapshot, result)
+        short = [] if rejection.cause else list(short_resources(rejection, machines[0], node.usage()))
+        cause = cause_of(rejection, requests, machines[0], short)
+        return Prediction("refused", cause, rejection.reason, short, rejection=rejection)
+    prediction = _against_totals(requests, manifest.priority, node, result)
     if prediction.verdict != "admitted":
         return prediction
     allocated_here = manifest.served_by_dra if manifest.node_name in ("", snapshot.node_name) else frozenset()
     if manifest.has_claims or for_dra - allocated_here:
-        return replace(prediction, verdict="unknown", cause=_unchecked_claims(usage))
+        return replace(prediction, verdict="unknown", cause=_unchecked_claims(node.usage()))
     lacking = {name for name in requests.total() if is_extended(name)} - {*(snapshot.node_allocatable or ())}
     if lacking and not snapshot.dra.is_complete:
         return Prediction("unknown", f"DRA may serve {some(lacking)}, and its objects were not read")
@@ -68,7 +83,7 @@ def requests_for_kubelet(
     if snapshot.config is None:
         raise UndecidedError("kubelet's policy is not known")
     for finding in snapshot.findings:
-        if finding.kind in (Kind.KUBELET_CONFIG_UNCERTAIN, Kind.KUBELET_CONTENT_UNKNOWN):
+        if finding.kind in MODEL_DOUBTS:
             raise UndecidedError(finding.message)
     if lingering := {name for _, name in for_dra if is_plugin_resource(name, snapshot)}:
         raise UndecidedError(f"DRA serves {some(lingering)}, but kubelet still knows its device plugin")
@@ -76,11 +91,6 @@ def requests_for_kubelet(
     return (
         requests.without_pod_level() if snapshot.kubelet_minor and snapshot.kubelet_minor < 34 else requests
     )
-
-
-def usage_for_kubelet(snapshot: Snapshot, rules: Rules) -> NodeUsage:
-    """kubelet excludes nothing, and does not align what we placed."""
-    return compute_usage(snapshot, Rules(inference=rules.inference, list_unmanaged=False))
 
 
 def _requests_for_dra(manifest: PodManifest, snapshot: Snapshot) -> set[tuple[str, str]]:
@@ -100,11 +110,12 @@ def served_by_dra(requests: PodRequests, snapshot: Snapshot) -> set[tuple[str, s
     }
 
 
-def _against_totals(
-    requests: PodRequests, priority: int, snapshot: Snapshot, result: AdmitResult
-) -> Prediction:
-    pods, with_devices = list(identified_pods(snapshot)), result.defers_devices
-    if not (short := list(insufficient_resources(requests, snapshot, pods, with_devices=with_devices))):
+def _against_totals(requests: PodRequests, priority: int, node: NodeView, result: AdmitResult) -> Prediction:
+    snapshot, with_devices = node.snapshot, result.defers_devices
+    pods = list(identified_pods(snapshot))
+    if not (short := list(insufficient_resources(requests, node, pods, with_devices=with_devices))):
+        if node.requested is None:
+            return Prediction("unknown", "the zones have room, but the other pods' requests were not read")
         unknown = [pod.key for pod in pods if lacks_mirror_pod(pod, snapshot.node_name)]
         if unknown and requests.total() and any(pod.uid for pod in pods):
             return Prediction(
@@ -114,8 +125,12 @@ def _against_totals(
     cause = "the requests of this node's pods would exceed its allocatable"
     if priority < CRITICAL_PRIORITY:
         return Prediction("refused", cause, f"OutOf{short[0].resource}", short)
+    if node.requested != {}:
+        return Prediction(
+            "unknown", "it is a critical pod on a full node, and the other pods' priorities were not read"
+        )
     staying = (pod for pod in pods if pod.priority >= priority)
-    if any(insufficient_resources(requests, snapshot, staying, with_devices=with_devices)):
+    if any(insufficient_resources(requests, node, staying, with_devices=with_devices)):
         return Prediction(
             "refused",
             f"{cause}, even if kubelet evicted every pod of lower priority",
@@ -159,10 +174,6 @@ def caveats(manifest: PodManifest, snapshot: Snapshot) -> Iterator[str]:
             f"DRA serves the request for {some({name for _, name in for_dra})}, "
             "so kubelet does not count or align it."
         )
-    for name in sorted(manifest.requests.without(for_dra).total()):
-        known = name in (snapshot.node_allocatable or ()) or is_plugin_resource(name, snapshot)
-        if is_extended(name) and not known:
-            yield f"This node has no {name}. kubelet ignores that, but the default scheduler does not."
     if manifest.requests.has_lost_its_class and (snapshot.kubelet_minor or 34) >= 34:
         yield "An empty spec.resources makes the pod BestEffort, so it gets no exclusive CPUs. Remove it."
     if manifest.requests.pod_level and not snapshot.kubelet_minor:

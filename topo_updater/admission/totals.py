@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from topo_updater.admission.node_view import NodeView
 from topo_updater.topology.requests import PodRequests, is_extended
 from topo_updater.topology.snapshot import Pod, Snapshot
 
@@ -23,22 +24,22 @@ class InsufficientResource(NamedTuple):
 
 
 def insufficient_resources(
-    requests: PodRequests, snapshot: Snapshot, pods: Iterable[Pod], *, with_devices: bool = False
+    requests: PodRequests, node: NodeView, pods: Iterable[Pod], *, with_devices: bool = False
 ) -> Iterator[InsufficientResource]:
     """What the Node's totals lack for the pod beside `pods`, in kubelet's order.
 
     The resources of device plugins count only `with_devices`, since the device manager has usually decided.
     """
-    if snapshot.node_allocatable is None:
+    if (snapshot := node.snapshot).node_allocatable is None:
         return
-    allocatable = allocatable_of(snapshot)
+    allocatable, unnamed = allocatable_of(snapshot), node.requested or {}
     wanted, live = {**requests.total(), "pods": 1}, [pod for pod in pods if not pod.finished]
     for name in sorted(wanted, key=lambda name: ((*_ORDER, name).index(name), name)):
         is_ignored = is_extended(name) and name not in allocatable
         if is_ignored or (is_plugin_resource(name, snapshot) and not with_devices):
             continue
         holders = +Counter({pod.key: 1 if name == "pods" else pod.requests.get(name, 0) for pod in live})
-        if wanted[name] > (free := max(0, allocatable.get(name, 0) - holders.total())):
+        if wanted[name] > (free := max(0, allocatable.get(name, 0) - holders.total() - unnamed.get(name, 0))):
             yield InsufficientResource(name, wanted[name], free, holders, scale=1000 if name == "cpu" else 1)
 
 

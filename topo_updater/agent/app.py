@@ -22,6 +22,7 @@ from topo_updater.agent.mock.slots import SlotKeeper
 from topo_updater.agent.mock.taint import TaintRemover
 from topo_updater.agent.publishing.publisher import Publisher
 from topo_updater.agent.publishing.scanner import Scanner
+from topo_updater.agent.refusals import RefusalExplainer
 from topo_updater.cluster.client import Client
 from topo_updater.cluster.config_maps import ConfigMapInformers
 from topo_updater.cluster.node_informers import NodeInformers
@@ -105,6 +106,8 @@ class Agent:
         self._slots: Value[Mapping[str, Slots]] = Value({})
         if client.is_configured and not settings.oneshot:
             manager.add("sender of Events", EventRecorder(manager, NodeWriter(informers)), manager.findings)
+            explainer = RefusalExplainer(manager, informers, scanner.scan)
+            manager.add("explainer of refusals", explainer, informers.pods.changed, scanner.scan)
             self._add_mock()
 
     def _add_mock(self) -> None:

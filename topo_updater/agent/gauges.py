@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from topo_updater.admission.stranded import USUAL_SIZES, Stranded, stranded_devices
 from topo_updater.agent.mock.advertiser import Advertised
 from topo_updater.agent.publishing.scanner import Scan
 from topo_updater.findings import Kind
+from topo_updater.formats.published import PublishedTopology
 from topo_updater.mock.slots import Slots
 from topo_updater.runtime import Manager, Value
 from topo_updater.runtime.metrics import gauge
@@ -51,6 +54,13 @@ class Gauges(Collector):
                 (name,): n for name, one in self.slots.value.items() if (n := getattr(one, field)) is not None
             }
             yield gauge(f"slots_{field}", text, known, "resource")
+        config = scan.snapshot.config if scan else None
+        policy = {(config.policy, config.scope): 1} if config else {}
+        yield gauge("policy_info", "kubelet's Topology Manager settings.", policy, "policy", "scope")
+        stranded = {(one.resource, str(one.size)): one.stranded for one in _stranded(scan)}
+        yield gauge(
+            "stranded_devices", "Free, and of no use to a pod of this size.", stranded, "resource", "size"
+        )
         zones = scan.usage.zones if scan else ()
         misaligned = kinds[Kind.CONTAINER_MISALIGNED,]
         yield gauge(
@@ -71,3 +81,10 @@ class Gauges(Collector):
             yield gauge(
                 f"zone_{field}", f"A resource's {field} amount in a zone.", amounts, "zone", "resource"
             )
+
+
+def _stranded(scan: Scan | None) -> Iterator[Stranded]:
+    """From the object, so that it is what `nodes` shows."""
+    if scan and (topology := PublishedTopology.of(scan.nrt)).config:
+        machines = partial(topology.machines, scan.snapshot.node_capacity or {}, scan.snapshot.kubelet_minor)
+        yield from stranded_devices(machines, topology.aligned_devices(), USUAL_SIZES)

@@ -33,6 +33,7 @@ COMMAND = Command(
         ),
         Flag("save", str, None, "also write a snapshot to this file; with -, print only the snapshot"),
         Flag("from", str, None, "show this snapshot, not this machine; - is standard input"),
+        Flag("all-devices", parse_bool, "false", "give each device ID a row of the table"),
         Flag("watch", parse_bool, "false", "show the node again whenever it changes", short="w"),
     ),
 )
@@ -45,19 +46,19 @@ def main(settings: Settings, options: Namespace) -> int:
     if options.watch and (source is not None or options.save is not None):
         raise BadInputError("--watch follows the live node; leave out --from and --save")
     if options.watch:
-        _watch(NodeInspection(settings, clock), options.output)
+        _watch(NodeInspection(settings, clock), options)
     seen = NodeInspection(settings, clock).once() if source is None else load(source)
     if options.save is not None:
         save(seen, options.save, clock.timestamp())
     if options.save != "-":
-        _show(*_render(seen, options.output))
+        _show(*_render(seen, options))
     return 0
 
 
-def _watch(inspection: NodeInspection, output: str) -> None:
-    shown = None
+def _watch(inspection: NodeInspection, options: Namespace) -> None:
+    shown, output = None, options.output
     for seen in inspection.follow():
-        if (rendered := _render(seen, output)) != shown:
+        if (rendered := _render(seen, options)) != shown:
             if output == "table" and sys.stdout.isatty():
                 sys.stdout.write(_CLEAR_SCREEN)
             elif shown and output in ("table", "yaml"):
@@ -66,14 +67,14 @@ def _watch(inspection: NodeInspection, output: str) -> None:
             shown = rendered
 
 
-def _render(seen: SavedSnapshot, output: str) -> tuple[str, list[str]]:
+def _render(seen: SavedSnapshot, options: Namespace) -> tuple[str, list[str]]:
     """The text, and the warnings that it has no place for."""
-    usage = compute_usage(seen.snapshot, seen.rules)
+    usage, output = compute_usage(seen.snapshot, seen.rules), options.output
     if output == "nrt":
         return json.dumps(build_nrt(seen.snapshot, usage, seen.rules), indent=2), [*map(str, usage.findings)]
     report = dump_report(seen, usage)
     if output == "table":
-        return render_table(report), []
+        return render_table(report, all_devices=options.all_devices), []
     text = json.dumps(report, indent=2)
     return text if output == "json" else yaml.safe_dump(json.loads(text), sort_keys=False).rstrip(), []
 

@@ -1,41 +1,58 @@
 """`topo-updater explain`."""
 
 import json
+import os
 from argparse import Namespace
 
+from topo_updater.cli.cluster_flags import CLUSTER_FLAGS
+from topo_updater.cli.explain_cluster import explain_in_cluster
 from topo_updater.cli.flags import Command
 from topo_updater.cli.operands import read_manifests
 from topo_updater.cli.render.explanation import explain_report, render_explanation
-from topo_updater.collect.inspection import NodeInspection
+from topo_updater.cluster.workloads import Reference
 from topo_updater.config.settings import CLUSTER, KUBELET, Flag, Settings, one_of
-from topo_updater.formats.snapshot import load
+from topo_updater.formats.snapshot import SavedSnapshot, load
 from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.gostyle import parse_bool
 from topo_updater.runtime import Clock
 
 COMMAND = Command(
     "explain",
-    "Say whether kubelet would admit a pod on this node now, in which zone, or what is short.",
+    "Say why kubelet refused a pod, or whether and where one would fit now.",
     [
+        "kubectl topo explain pod/trainer-0 -n ml",
+        "kubectl topo explain deployment/server -l pool=gpu",
+        "kubectl topo explain --all-nodes pod.yaml",
         "topo-updater explain pod.yaml",
-        "kubectl get deployment trainer -o yaml | topo-updater explain -",
         "topo-updater explain --from node.json pod.yaml",
     ],
-    (CLUSTER, KUBELET, "config", "sysfs-root", "procfs-root"),
+    (CLUSTER, KUBELET, "sysfs-root", "procfs-root"),
     (
         Flag("output", one_of("text", "json"), "text", "text or json", short="o"),
+        Flag("all-nodes", parse_bool, "false", "use the cluster's objects, not this machine", short="A"),
         Flag("from", str, None, "use this snapshot, not this machine"),
+        *CLUSTER_FLAGS,
     ),
-    operand="POD.yaml",
+    operand="POD.yaml|KIND/NAME",
 )
 
 
 def main(settings: Settings, options: Namespace) -> int:
-    """Prints a prediction for each pod of the file. The status is 0 only if all of them fit."""
+    """Prints a prediction for each pod. The status is 0 only if all of them fit."""
     source, file = vars(options)["from"], options.operand
+    reference = None if os.path.lexists(file) else Reference.of(file)
+    if reference or options.all_nodes or options.selector or options.context:
+        if source is not None:
+            raise BadInputError("--from is about one saved node; give it a file, and no flag for the cluster")
+        return explain_in_cluster(settings, options, reference)
     if source == file == "-":
         raise BadInputError("only one of the pod and the snapshot can come from standard input")
-    manifests = read_manifests(file)
-    seen = NodeInspection(settings, Clock()).once() if source is None else load(source)
-    report = explain_report(manifests, seen)
+    report = explain_report(*read_manifests(file), _this_node(settings) if source is None else load(source))
     print(json.dumps(report, indent=2) if options.output == "json" else render_explanation(report))
-    return int(any(pod["verdict"] != "admitted" for pod in report["pods"]))
+    return int(not all(pod["schedulable"] for pod in report["pods"]))
+
+
+def _this_node(settings: Settings) -> SavedSnapshot:
+    from topo_updater.collect.inspection import NodeInspection  # a laptop needs neither gRPC nor Linux
+
+    return NodeInspection(settings, Clock()).once()

@@ -65,7 +65,7 @@ def parse_command_line(
         raise SystemExit(0)
     if extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
-    if command.operand and given.operand is None:
+    if command.operand and given.operand is None and not command.operand.startswith("["):
         parser.error(f"{command.name} needs {command.operand}")
     settings = Settings(**{flag.key: _value(flag, given, environ) for flag in NODE_FLAGS})
     return settings, argparse.Namespace(**options, operand=getattr(given, "operand", None))

@@ -18,13 +18,15 @@ from topo_updater.parsing.text import printable, quoted, suggestion
 COMMANDS = {
     "run": "the daemon: keep this node's NodeResourceTopology current",
     "dump": "show the node as the daemon sees it",
-    "explain": "say whether kubelet would admit a pod here, in which zone, or what is short",
+    "explain": "say why kubelet refused a pod, or whether and where one would fit",
+    "nodes": "show what the zones of the cluster's nodes have free",
     "doctor": "check this node's set-up, and give the fix for each fault",
     "slots": "print the config that makes any scheduler respect NUMA zones for a workload",
     "controller": "keep Karpenter's NodeOverlays equal to what each pool's nodes have",
     "overlay": "print Karpenter NodeOverlays for extended resources",
     "check-config": "check a config file before it is rolled out",
 }
+_KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n", "--selector", "-l")
 _USAGE = "\n".join(
     [
         "usage: topo-updater COMMAND [flags]\n\ncommands:",
@@ -72,6 +74,19 @@ def _discard(stream: TextIO) -> None:
 def nfd_main() -> int:
     """`nfd-topology-updater`, which is `topo-updater run`."""
     return main(["run", *sys.argv[1:]])
+
+
+def kubectl_main() -> int:
+    """`kubectl topo`. It is about the cluster, and takes kubectl's flags before the command too."""
+    arguments = sys.argv[1:]
+    at = 0
+    while arguments[at:] and arguments[at].partition("=")[0] in _KUBECTL_FLAGS:
+        at += 1 if "=" in arguments[at] else 2
+    command, rest = arguments[at : at + 1], arguments[:at] + arguments[at + 1 :]
+    is_about_cluster = command == ["explain"] and not any(
+        one.lstrip("-").startswith("from") and one[0] == "-" for one in rest
+    )
+    return main([*command, *["--all-nodes"] * is_about_cluster, *rest])
 
 
 def _run(name: str, arguments: Sequence[str]) -> int:

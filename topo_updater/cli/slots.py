@@ -42,7 +42,7 @@ COMMAND = Command(
 
 def main(settings: Settings, options: Namespace) -> int:
     """Prints a config file. Workloads of one shape share an entry."""
-    manifests, config = read_manifests(options.operand), read_config(settings.config)
+    (manifests, _), config = read_manifests(options.operand), read_config(settings.config)
     # A workload that already has a slot does not make it a part of its shape.
     slots = {name for one in manifests for name in one.requests.total() if name.startswith(f"{_DOMAIN}/")}
     slots |= {options.name, *(one.name for one in (config.mock.resources if config else ()) if one.shape)}

@@ -39,6 +39,10 @@ _SOCKET_OPTIONS = [
     ),
 ]
 
+PAGE_SIZE = 250
+AS_TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
+_JSON = "application/json"
+
 Json = dict[str, Any]
 Query = Mapping[str, str] | None
 
@@ -88,10 +92,13 @@ class Stream:
 class Client:
     """The connection to the API server. Any thread may use it."""
 
-    def __init__(self, kubeconfig: Path | None, clock: Clock, *, optional: bool = False) -> None:
+    def __init__(
+        self, kubeconfig: Path | None, clock: Clock, *, optional: bool = False, context: str | None = None
+    ) -> None:
         """Raises BadInputError for wrong credentials, and unless it is `optional` for none at all."""
         self._files, self.clock = str(kubeconfig or os.environ.get("KUBECONFIG") or ""), clock
-        self._in_pod = not self._files and bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+        self._context = context
+        self._in_pod = not (self._files or context) and bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
         if not (self._files or self._in_pod) and os.path.isfile(home := Path("~/.kube/config").expanduser()):  # noqa: PTH113
             self._files = str(home)
         self.is_configured = bool(self._files or self._in_pod)
@@ -105,12 +112,23 @@ class Client:
         """One request, with its decoded answer. A PATCH is a merge patch. Raises ApiError."""
         return _decode(b"".join(self.open(method, path, query, body).chunks()))
 
+    def default_namespace(self) -> str:
+        """That of the kubeconfig's context, as for kubectl."""
+        contexts, current = ([], None) if self._in_pod else config.list_kube_config_contexts(self._files)
+        chosen = next((one for one in contexts if one["name"] == self._context), current)
+        return str((chosen and chosen["context"].get("namespace")) or "default")
+
     def list_all(self, path: str, query: Query = None) -> Iterator[Json]:
-        """The items of a collection, in small pages, so that a large cluster does not cost much memory."""
+        """The items of a collection. Raises ApiError."""
+        return (item for page in self.pages(path, query) for item in page.get("items") or ())
+
+    def pages(self, path: str, query: Query = None, accept: str = _JSON) -> Iterator[Json]:
+        """A list in small pages, so that a large cluster does not cost much memory. Raises ApiError."""
         following = ""
         while True:
-            page = self.call("GET", path, {**(query or {}), "limit": "100", "continue": following})
-            yield from page.get("items") or ()
+            paged = {**(query or {}), "limit": str(PAGE_SIZE), "continue": following}
+            stream = self.open("GET", path, paged, timeout=timings.API_LIST_TIMEOUT, accept=accept)
+            yield (page := _decode(b"".join(stream.chunks())))
             if not (following := page.get("metadata", {}).get("continue")):
                 return
 
@@ -143,13 +161,14 @@ class Client:
         query: Query = None,
         body: object = None,
         timeout: float = timings.API_TIMEOUT,
+        accept: str = _JSON,
     ) -> Stream:
         """Sends a request whose answer may take `timeout` to end. Raises ApiError."""
         longest_silence = timeout if "watch" in (query or ()) else timings.API_TIMEOUT
         api: Any = self._api
         deadline = self.clock.now() + timeout
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Accept": "application/json", "Content-Type": content_type}
+        content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
+        headers = {"Accept": accept, "Content-Type": content_type}
         with _translated():
             method, url, headers, _, _ = api.param_serialize(
                 method, path, None, list((query or {}).items()), headers, auth_settings=["BearerToken"]
@@ -176,13 +195,16 @@ class Client:
                 if self._in_pod:
                     config.load_incluster_config(settings)
                 else:
-                    config.load_kube_config(self._files, client_configuration=settings, persist_config=False)
+                    config.load_kube_config(
+                        self._files, self._context, client_configuration=settings, persist_config=False
+                    )
         except Exception as error:  # the loader passes on whatever a malformed file provokes
             source = (
                 "the pod's service account" if self._in_pod else f"the kubeconfig {printable(self._files)}"
             )
             cause = printable(str(error).partition("\n")[0], 200)  # further lines may quote a secret
-            raise BadInputError(f"cannot use {source}: {cause}; correct it, or give --kubeconfig") from None
+            fix = "check --context" if self._context else "correct it, or give --kubeconfig"
+            raise BadInputError(f"cannot use {source}: {cause}; {fix}") from None
         settings.retries, settings.socket_options, settings.connection_pool_maxsize = (
             False,
             _SOCKET_OPTIONS,

@@ -19,7 +19,10 @@ def collection_path(client: Client, kind: GroupKind) -> str:
     versions = [group.get("preferredVersion"), *(group.get("versions") or ())]
     for version in dict.fromkeys(one["version"] for one in versions if one):
         for resource in client.call("GET", f"{path}/{version}").get("resources") or ():
-            if resource["kind"] == kind.kind and "/" not in resource["name"]:
+            if (
+                kind.kind.lower() in (resource["kind"].lower(), resource["name"])
+                and "/" not in resource["name"]
+            ):
                 return f"{path}/{version}/{resource['name']}"
     raise ApiError(404, "the API server does not serve it")
 

@@ -6,6 +6,8 @@ from topo_updater.cluster.client import ApiError, Client
 from topo_updater.cluster.objects import FIELD_MANAGER
 
 MAX_MESSAGE = 1024
+ADMISSION_EXPLAINED = "AdmissionExplained"
+"""The reason of our Event on a pod that kubelet has refused. Its message starts with kubelet's reason."""
 
 
 def post_warning(

@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from topo_updater.admission.decision import is_refusal
 from topo_updater.cluster.client import Json
 from topo_updater.formats.nrt import content_of
 from topo_updater.formats.record import SLOTS_ANNOTATION, parse_slots
 from topo_updater.parsing.errors import BadInputError
-from topo_updater.parsing.quantity import parse_quantity
+from topo_updater.parsing.quantity import parse_quantity, whole_quantity
 from topo_updater.topology.requests import PodRequests, pod_requests
 from topo_updater.topology.snapshot import STATIC_POD_PRIORITY
 
@@ -45,6 +46,9 @@ class ApiPod:
     pending: bool
     is_dra_driver: bool
     of_daemon_set: bool
+    controller_uid: str
+    refusal: str
+    """kubelet's reason, if it has refused the pod for one that the model of admission covers."""
 
     @classmethod
     def of(cls, pod: Json) -> "ApiPod":
@@ -53,7 +57,10 @@ class ApiPod:
         static_uid = (metadata.get("annotations") or {}).get("kubernetes.io/config.mirror")
         admitted = "startTime" in status or status.get("phase") == "Running"
         finished = status.get("phase") in ("Succeeded", "Failed")
-        spec = {} if finished else pod["spec"]
+        refusal = reason if finished and is_refusal(reason := status.get("reason", "")) else ""
+        if "rpc error" in status.get("message", ""):  # a device plugin has failed, and no resource is short
+            refusal = ""
+        spec = {} if finished and not refusal else pod["spec"]
         requests, statuses = _requests(spec, status), status.get("containerStatuses") or ()
         owners = metadata.get("ownerReferences") or ()
         return cls(
@@ -62,15 +69,17 @@ class ApiPod:
             admitted=admitted,
             finished=finished,
             running_containers=sum("running" in (one.get("state") or ()) for one in statuses),
-            requests={sys.intern(name): amount for name, amount in requests.total().items()},
+            requests={sys.intern(name): amount for name, amount in requests.total().items() if not finished},
             by_container=requests,
-            awaits={} if admitted else requests.exclusive(),
+            awaits={} if admitted or finished else requests.exclusive(),
             exporter=exporter,
             owner_uid=next((owner["uid"] for owner in owners if exporter), ""),
             created=metadata.get("creationTimestamp", "") if exporter else "",
             priority=STATIC_POD_PRIORITY if static_uid else spec.get("priority") or 0,
             pending=status.get("phase", "Pending") == "Pending",
-            is_dra_driver=_is_dra_driver(spec),
+            is_dra_driver=not finished and _is_dra_driver(spec),
+            controller_uid=next((owner.get("uid", "") for owner in owners if owner.get("controller")), ""),
+            refusal=refusal,
             of_daemon_set=any(owner.get("kind") == "DaemonSet" for owner in owners),
         )
 
@@ -110,6 +119,8 @@ class ApiNode:
     annotations: Mapping[str, str]
     taints: tuple[Mapping[str, str], ...]
     is_ready: bool
+    is_down: bool
+    """Whether its Ready condition is there, and is not true."""
     claim: str
     """The name of the Karpenter NodeClaim that owns it."""
     kubelet_minor: int | None
@@ -148,6 +159,7 @@ class ApiNode:
             annotations=metadata.get("annotations") or {},
             taints=tuple((node.get("spec") or {}).get("taints") or ()),
             is_ready=conditions.get("Ready") == "True",
+            is_down=conditions.get("Ready", "True") != "True",
             claim=next(claims, ""),
             kubelet_minor=int(release[1]) if release else None,
             version=metadata.get("resourceVersion", ""),
@@ -186,5 +198,5 @@ def amounts(quantities: Mapping[str, object] | None) -> dict[str, int]:
     parsed = {}
     for name, quantity in (quantities or {}).items():
         with suppress(BadInputError):  # an exponent beyond any real amount
-            parsed[name] = max(0, math.ceil(parse_quantity(quantity)))
+            parsed[sys.intern(name)] = whole_quantity(quantity)
     return parsed

@@ -16,6 +16,7 @@ from topo_updater.config.settings import Settings
 from topo_updater.findings import Finding, FindingError, Kind
 from topo_updater.formats.snapshot import SavedSnapshot
 from topo_updater.host.udev import describe_pci
+from topo_updater.mock.card_shares import card_shares
 from topo_updater.runtime import Clock, Manager, RetryError, Signal, Wakeup, timings
 from topo_updater.topology.snapshot import Snapshot
 
@@ -96,9 +97,10 @@ class NodeInspection:
         addresses = {group.location.pci_address for groups in offered for group in groups if group.location}
         hardware = {one: describe_pci(self._collector.sysfs, one) for one in sorted(addresses - {""})}
         slots, findings = self.slots(snapshot)
-        return SavedSnapshot(
-            replace(snapshot, findings=(*snapshot.findings, *findings)), self.rules, hardware, slots
-        )
+        node = self.informers.node.cache.only
+        cards = card_shares(node.annotations, node.capacity) if node else {}
+        snapshot = replace(snapshot, findings=(*snapshot.findings, *findings))
+        return SavedSnapshot(snapshot, self.rules, hardware, slots, cards)
 
     def _collect(self, *, probe_gpus: bool = True) -> Snapshot:
         snapshot = self._wait_for_kubelet()

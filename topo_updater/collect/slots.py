@@ -1,11 +1,14 @@
 """Counts slots from a Snapshot and the API server's pods, which are often a step ahead of it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from topo_updater.admission.headroom import Headroom, headrooms
+from topo_updater.admission.manifests import PodManifest
+from topo_updater.admission.node_view import NodeView
+from topo_updater.admission.prediction import predict
 from topo_updater.cluster.objects import ApiPod
 from topo_updater.collect.guards import ApiPods, lacks_requests
 from topo_updater.findings import Finding
@@ -30,6 +33,7 @@ class SlotCounter:
 
     def __init__(self) -> None:
         self._once_listed: set[str] = set()
+        self._refusing: set[str] = set()
         self._now, self._when_empty = _Memo(), _Memo()
 
     def count(self, shapes: _Shapes, snapshot: Snapshot, pods: ApiPods) -> SlotCounts:
@@ -56,11 +60,26 @@ class SlotCounter:
             KubeletState(registered=snapshot.state.registered),
         )
 
-        requested, of_daemons = _requested(live, shapes), _requested(daemons, shapes)
+        # A refused pod hands its slot to the next one at once, and so on, unless the value drops under them.
+        refused = {name for pod in (pods or {}).values() if pod.refusal for name in pod.by_container.total()}
+        suspects = (
+            pod
+            for pod in bound
+            if not pod.admitted and pod.requests.keys() & (refused | self._refusing) & shapes.keys()
+        )
+        doomed = _requested((pod for pod in suspects if _cannot_fit(pod, shapes, snapshot)), shapes)
+        self._refusing = (refused | doomed.keys()) & shapes.keys()
+
+        requested, of_daemons = (
+            _requested(live.values(), shapes) - doomed,
+            _requested(daemons.values(), shapes),
+        )
         slots, findings = {}, []
         for (name, shape), now, at_best in zip(shapes.items(), free, empty, strict=True):
             empty_node = None if at_best.pods is None else at_best.pods + of_daemons[name]
-            slots[name] = Slots(shape, requested[name], now.pods, now.limit, empty_node)
+            slots[name] = Slots(
+                shape, requested[name], now.pods, now.limit, empty_node, name in self._refusing
+            )
             if now.pods is None:
                 findings.append(unknown_slots(name, now.limit))
             elif empty_node == 0:
@@ -81,7 +100,7 @@ class _Memo:
         """Of the Snapshot's state, only `state` is compared."""
         waiting = [pod.by_container for pod in bound]
         if (inputs := (shapes, replace(snapshot, state=state), waiting)) != self._inputs:
-            self._counts, self._inputs = headrooms([*shapes.values()], snapshot, waiting), inputs
+            self._counts, self._inputs = headrooms([*shapes.values()], NodeView.of(snapshot), waiting), inputs
         return self._counts
 
 
@@ -124,9 +143,17 @@ def _without(snapshot: Snapshot, shapes: _Shapes) -> Snapshot:
     return replace(snapshot, node_capacity=capacity, node_allocatable=allocatable)
 
 
-def _requested(pods: Mapping[str, ApiPod], shapes: _Shapes) -> Counter[str]:
+def _cannot_fit(pod: ApiPod, shapes: _Shapes, snapshot: Snapshot) -> bool:
+    """Whether kubelet refuses it beside the admitted pods, whatever its slots and the other waiting pods."""
+    manifest = PodManifest(
+        "Pod", "", pod.by_container.without_resources(shapes.keys()), priority=pod.priority
+    )
+    return predict(manifest, NodeView.of(snapshot)).rejection is not None
+
+
+def _requested(pods: Iterable[ApiPod], shapes: _Shapes) -> Counter[str]:
     requested: Counter[str] = Counter()
-    for pod in pods.values():
+    for pod in pods:
         for name in pod.requests.keys() & shapes.keys():
             requested[name] += pod.requests[name]
     return requested

@@ -30,7 +30,9 @@ def one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
-def _number(low: int, high: int) -> Callable[[str], int]:
+def number_from(low: int, high: int) -> Callable[[str], int]:
+    """A flag parser that takes a whole number in this range."""
+
     def parse(text: str) -> int:
         number = whole_number(text, max_digits=9)
         if number is None or not low <= number <= high:
@@ -146,10 +148,10 @@ class Settings:
     no_publish: bool = _daemon(parse_bool, "false", "leave the NodeResourceTopology alone")
     follow_up_writes: bool = _daemon(parse_bool, "true", "under single-numa-node, write again after a change")
     pod_name: str = _daemon(str, socket.gethostname, "the daemon's own pod; else the host name", "POD_NAME")
-    port: int = _daemon(_number(0, 65535), "8080", "port of /healthz, /readyz and /metrics; 0 for none")
+    port: int = _daemon(number_from(0, 65535), "8080", "port of /healthz, /readyz and /metrics; 0 for none")
     bind_address: str = _daemon(str, "", "address of that port; else all interfaces")
     log_format: str = _daemon(one_of("auto", "json", "console"), "auto", "json, or console as on a terminal")
-    v: int = _daemon(_number(0, 1000), "0", "2 or more logs every scan")
+    v: int = _daemon(number_from(0, 1000), "0", "2 or more logs every scan")
 
     watch_namespace: str = _object(_namespace, "*", "count only this namespace's pods")
     pods_fingerprint: bool = _object(parse_bool, "true", "publish the pod fingerprint")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from topo_updater.admission.node_filters import NodeFilters
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.queries import can_i, plugin_daemon_sets, read_node_claim
 from topo_updater.collect.mock_observer import MockObserver
@@ -18,7 +19,7 @@ from topo_updater.kubelet.plugin_sockets import is_topo_updater, other_live_sock
 from topo_updater.mock.desired import bad_input
 from topo_updater.mock.device_list import is_mock_id
 from topo_updater.mock.plan import plan, reports_device_health
-from topo_updater.mock.taint import runs_on, tolerates, waiting_finding, waits_for
+from topo_updater.mock.taint import waiting_finding, waits_for
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import printable, some
 
@@ -114,10 +115,10 @@ def plugin_tolerations(context: CheckContext) -> Iterator[Fault]:
     node = context.node()
     present = [one for one in node.taints if one.get("key") == taint.key]
     for name, spec in plugin_daemon_sets(context.api().client):
-        blocked = (
-            one for one in present or [{"key": taint.key, "effect": "NoSchedule"}] if not tolerates(spec, one)
-        )
-        if runs_on(spec, node.labels) and any(blocked):
+        filters, taints = NodeFilters.read(spec), present or [{"key": taint.key, "effect": "NoSchedule"}]
+        if filters.selects(context.snapshot.node_name, node.labels) and not all(
+            map(filters.tolerates, taints)
+        ):
             yield Fault(
                 f"the device plugin {printable(name)} does not tolerate {taint.key}, and so waits for it",
                 f"Add the toleration {{key: {taint.key}, operator: Exists}} to its DaemonSet",

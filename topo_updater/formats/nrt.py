@@ -1,8 +1,18 @@
 """The NodeResourceTopology object. Lists are sorted, so equal state gives equal bytes."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
+from topo_updater.admission.prediction import MODEL_DOUBTS
+from topo_updater.formats.nrt_attributes import (
+    DEVICES_PREFIX,
+    PODS_EXCLUDED,
+    format_cores,
+    format_pools,
+    format_requested,
+)
+from topo_updater.parsing.cpuset import format_cpu_list
 from topo_updater.parsing.text import whole_number
 from topo_updater.topology.container_zones import (
     METADATA_ATTRIBUTE,
@@ -13,6 +23,7 @@ from topo_updater.topology.cpus import threads_per_core, zone_of_cpus
 from topo_updater.topology.fingerprint import fingerprint, fingerprinted_pods
 from topo_updater.topology.rules import Rules
 from topo_updater.topology.snapshot import KubeletConfig, Snapshot
+from topo_updater.topology.static_pods import identified_pods, lacks_mirror_pod
 from topo_updater.topology.usage import NodeUsage, Zone, zone_name
 
 API_VERSION = "topology.node.k8s.io/v1alpha2"
@@ -74,7 +85,7 @@ def build_nrt(snapshot: Snapshot, usage: NodeUsage, rules: Rules) -> Nrt:
     """The object that the node should have."""
     config = snapshot.config
     attributes = _policy_attributes(config) if config else {}
-    attributes |= _manager_attributes(snapshot)
+    attributes |= _manager_attributes(snapshot) | _state_attributes(snapshot, usage, rules)
     vectors: dict[int, str] = {}
     if usage.node_wide:
         attributes["nodeWideResources"] = ",".join(usage.node_wide)
@@ -92,18 +103,13 @@ def build_nrt(snapshot: Snapshot, usage: NodeUsage, rules: Rules) -> Nrt:
         "metadata": {"name": snapshot.node_name},
         "topologyPolicies": [_legacy_policy(config)] if config else [],
         "attributes": _pairs(attributes),
-        "zones": [_zone(zone, vectors.get(zone.id)) for zone in usage.zones],
+        "zones": [_zone(zone, vectors.get(zone.id), _cores_in(zone, snapshot)) for zone in usage.zones],
     }
 
 
 def content_of(nrt: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of an object that an exporter writes, without its metadata."""
     return {key: nrt.get(key) or [] for key in CONTENT_KEYS}
-
-
-def zone_resource_names(nrt: Mapping[str, Any]) -> set[str]:
-    """The resources that any zone of an object lists."""
-    return {resource["name"] for zone in nrt.get("zones") or [] for resource in zone.get("resources") or []}
 
 
 def unhealthy_devices(nrt: Mapping[str, Any]) -> dict[str, dict[int, int]]:
@@ -136,6 +142,51 @@ def _manager_attributes(snapshot: Snapshot) -> dict[str, str]:
     return {name: value for name, value in attributes.items() if value}
 
 
+def _state_attributes(snapshot: Snapshot, usage: NodeUsage, rules: Rules) -> dict[str, str]:
+    """The rest of what the model of admission needs off the node."""
+    if not (snapshot.config and (offered := snapshot.allocatable)):
+        return {}
+    doubts = {str(one.kind) for one in snapshot.findings if one.kind in MODEL_DOUBTS}
+    if any(
+        rules.namespace not in ("", pod.namespace) or rules.excludes(pod.namespace, pod.name)
+        for pod in snapshot.pods
+    ):
+        doubts.add(PODS_EXCLUDED)
+    attributes = {
+        "uncertain": ",".join(sorted(doubts)),
+        "excludedResources": ",".join(sorted(rules.excluded_resources)),
+    }
+    if offered.cpus and "cpu" not in rules.excluded_resources:
+        reserved = zone_of_cpus(snapshot.machine).keys() - offered.cpus
+        attributes |= {
+            "reservedCpus": format_cpu_list(reserved),
+            "freeCpus": format_cpu_list(usage.free_cpus),
+        }
+    if not doubts:
+        unmirrored = (pod.key for pod in snapshot.pods if lacks_mirror_pod(pod, snapshot.node_name))
+        attributes["podsWithoutMirror"] = ",".join(sorted(unmirrored))
+    published = {(zone.id,) for zone in usage.zones}
+    in_zones = usage.zones[0].resources if usage.zones else {}
+    for name in {*usage.devices, *snapshot.state.registered} - rules.excluded_resources:
+        pools = usage.devices.get(name, {})
+        if not pools.keys() <= published or name not in in_zones:
+            attributes[DEVICES_PREFIX + name] = format_pools(pools)
+    pods = [pod for pod in identified_pods(snapshot) if not pod.finished]
+    # The fingerprint `all` changes with every pod too, so this costs no further write.
+    if rules.fingerprint == "all" and not doubts and all(pod.uid for pod in pods):
+        requested = Counter(pods=len(pods))
+        for pod in pods:
+            requested.update(pod.requests)
+        attributes["requested"] = format_requested(requested)
+    return {name: value for name, value in attributes.items() if value}
+
+
+def _cores_in(zone: Zone, snapshot: Snapshot) -> str:
+    cpus = next((node.cpus for node in snapshot.machine if node.id == zone.id), frozenset())
+    is_managed = snapshot.allocatable and snapshot.allocatable.cpus
+    return format_cores(core for core in snapshot.cores if core.cpus <= cpus) if is_managed else ""
+
+
 def _policy_attributes(config: KubeletConfig) -> dict[str, str]:
     limit = {"topologyManagerMaxNUMANodes": str(config.max_numa_nodes)} if config.max_numa_nodes else {}
     return {"topologyManagerPolicy": config.policy, "topologyManagerScope": config.scope, **limit}
@@ -147,9 +198,11 @@ def _legacy_policy(config: KubeletConfig) -> str:
     )
 
 
-def _zone(zone: Zone, vector: str | None) -> NrtZone:
+def _zone(zone: Zone, vector: str | None, cores: str) -> NrtZone:
     attributes = {f"inferred/{name}": f"{a.available}/{a.allocatable}" for name, a in zone.inferred.items()}
     attributes |= {f"dra/{driver}": f"{a.available}/{a.capacity}" for driver, a in zone.dra.items()}
+    if cores:
+        attributes["cores"] = cores
     if zone.memory_group:
         attributes["memoryGroup"] = ",".join(map(zone_name, zone.memory_group))
     if vector:

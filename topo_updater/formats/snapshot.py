@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from topo_updater import __version__
 from topo_updater.formats.snapshot_v1 import SnapshotV1
+from topo_updater.mock.card_shares import CardShares
 from topo_updater.mock.slots import Slots
 from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import describe
@@ -32,6 +33,7 @@ class SavedSnapshot:
     hardware: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """Driver and model, by PCI address."""
     slots: Mapping[str, Slots] = field(default_factory=dict)
+    cards: Mapping[str, CardShares] = field(default_factory=dict)
 
 
 def save(saved: SavedSnapshot, target: str, saved_at: str) -> None:

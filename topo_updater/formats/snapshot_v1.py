@@ -240,6 +240,13 @@ class _Slots(_V1):
     empty_node: _Int | None = None
 
 
+class _CardShares(_V1):
+    """Stored CardShares."""
+
+    gate: str
+    sizes: list[_Int]
+
+
 class SnapshotV1(_V1):
     """The file, after its header of `kind`, `version`, `savedAt` and `savedBy`."""
 
@@ -247,3 +254,4 @@ class SnapshotV1(_V1):
     rules: _Rules
     hardware: dict[str, tuple[str, str]] = {}
     slots: Annotated[dict[str, _Slots], _ByKey] = {}
+    cards: Annotated[dict[str, _CardShares], _ByKey] = {}

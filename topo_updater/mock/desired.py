@@ -47,6 +47,8 @@ class DesiredResource:
     """For HAMi's memory: the factor that the count was divided by."""
     is_slot: bool = False
     """Then a count of 0 is advertised too."""
+    covers_requests: bool = True
+    """For slots: whether the value rises to the pods' requests even before they have been counted."""
 
 
 @dataclass(frozen=True)
@@ -159,7 +161,9 @@ def _counted(resource: Resource, inputs: Inputs, findings: list[Finding]) -> Des
         slots = inputs.slots.get(resource.name)
         if not slots or slots.shape != resource.shape:
             return DesiredResource(None, "its slots have not been counted yet", is_slot=True)
-        return DesiredResource(slots.total, slots.limit if slots.total is None else "", is_slot=True)
+        if slots.total is None:
+            return DesiredResource(None, slots.limit, is_slot=True)
+        return DesiredResource(slots.total, is_slot=True, covers_requests=not slots.follows_refusal)
     if resource.count_from:
         return _looked_up(resource.count_from, inputs, findings)
     zones = {zone: count for zone, count in resource.zones.items() if zone in inputs.zones}

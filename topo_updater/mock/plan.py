@@ -114,7 +114,9 @@ def _as_slots(name: str, desired: DesiredResource, observed: ObservedResource) -
     if (count := desired.count) is None and (not observed.entry or (count := observed.capacity) is None):
         return Plan(observed.entry)
     # Below the requests, kubelet would refuse a pod that is bound, and end one at its next restart.
-    return Plan(RecordEntry("node-status", 0), status=max(count, observed.in_use or 0))
+    return Plan(
+        RecordEntry("node-status", 0), status=max(count, (observed.in_use or 0) * desired.covers_requests)
+    )
 
 
 def _by_status(name: str, desired: DesiredResource, observed: ObservedResource) -> Plan:

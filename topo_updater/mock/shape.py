@@ -25,7 +25,7 @@ def parse_shape(slot: str, written: Mapping[str, Any]) -> PodRequests:
     except BadInputError as error:  # the flat form has no such keys
         raise BadInputError(str(error).removeprefix("containers[0].resources.limits: " * is_flat)) from None
     refuse_claims(manifest)
-    requests = without_slots(manifest.requests, {slot})
+    requests = manifest.requests.without_resources({slot})
     if not requests.total():
         raise BadInputError("requests nothing; give amounts such as {cpu: 4, memory: 8Gi}, or a PodSpec")
     if is_flat and requests.total().keys() & {"cpu", "memory"}:  # even where one of the two is left out
@@ -60,11 +60,6 @@ def written_shape(manifest: PodManifest, slots: Set[str]) -> dict[str, Any]:
     only = shape["containers"][0].get("resources", {})
     is_flat = len(shape) == len(shape["containers"]) == 1 and only.keys() == {"limits"}
     return only["limits"] if is_flat and ("cpu" in only["limits"]) == ("memory" in only["limits"]) else shape
-
-
-def without_slots(requests: PodRequests, slots: Set[str]) -> PodRequests:
-    """The requests, apart from those for these resources."""
-    return requests.without({(one.name, slot) for one in requests.containers for slot in slots})
 
 
 def difference(pod: PodRequests, shape: PodRequests, snapshot: Snapshot) -> str:

@@ -23,6 +23,8 @@ class Slots:
     """What stops the next pod, or why `free` is not known."""
     empty_node: int | None = None
     """What `total` would be if the node ran only its DaemonSets and static pods."""
+    follows_refusal: bool = False
+    """kubelet has refused a pod with this slot, so `requested` leaves out those that it will refuse too."""
 
     @property
     def total(self) -> int | None:

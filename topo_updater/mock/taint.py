@@ -1,7 +1,6 @@
-"""What a startup taint waits for, and which pods it keeps off the node."""
+"""What a startup taint waits for."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from topo_updater.findings import Finding, Kind
 from topo_updater.mock.config import StartupTaint
@@ -32,32 +31,4 @@ def waiting_finding(key: str, missing: list[str]) -> Finding:
     fix = "See that their plugins run and tolerate the taint; `topo-updater doctor` checks that"
     return Finding(
         Kind.STARTUP_TAINT_WAITING, key, f"the startup taint {key} waits for {'; '.join(missing)}", fix
-    )
-
-
-def tolerates(pod_spec: Mapping[str, Any], taint: Mapping[str, str]) -> bool:
-    """Whether a PodSpec tolerates the taint."""
-    return taint.get("effect") == "PreferNoSchedule" or any(
-        (one.get("key") or taint["key"]) == taint["key"]
-        and (one.get("effect") or taint.get("effect")) == taint.get("effect")
-        and (one.get("operator") == "Exists" or one.get("value", "") == taint.get("value", ""))
-        for one in pod_spec.get("tolerations") or ()
-    )
-
-
-def runs_on(pod_spec: Mapping[str, Any], labels: Mapping[str, str]) -> bool:
-    """Whether a PodSpec's nodeSelector and required affinity allow a node. Gt, Lt and matchFields pass."""
-    affinity = (pod_spec.get("affinity") or {}).get("nodeAffinity") or {}
-    terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get(
-        "nodeSelectorTerms"
-    ) or [{}]
-    return (pod_spec.get("nodeSelector") or {}).items() <= labels.items() and any(
-        all(_is_met(rule, labels) for rule in term.get("matchExpressions") or ()) for term in terms
-    )
-
-
-def _is_met(rule: Mapping[str, Any], labels: Mapping[str, str]) -> bool:
-    exists, listed = rule["key"] in labels, labels.get(rule["key"]) in (rule.get("values") or ())
-    return {"In": listed, "NotIn": not listed, "Exists": exists, "DoesNotExist": not exists}.get(
-        rule["operator"], True
     )

@@ -20,6 +20,11 @@ def is_extended_resource(name: str) -> bool:
     return bool(_EXTENDED.fullmatch(name))
 
 
+def is_object_name(name: str) -> bool:
+    """Whether Kubernetes accepts the name for an object."""
+    return bool(re.fullmatch(_DOMAIN, name))
+
+
 def _matching(pattern: str, what: str) -> Callable[[str], str]:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):

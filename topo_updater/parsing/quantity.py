@@ -1,7 +1,9 @@
 """Kubernetes quantities, such as 1.5Gi and 2000m."""
 
+import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import quoted
@@ -22,6 +24,12 @@ def parse_quantity(text: object) -> Fraction:
     if exponent:
         return Fraction(number) * Fraction(10) ** int(exponent)
     return Fraction(number) * (_BINARY.get(suffix) or _DECIMAL[suffix])
+
+
+@lru_cache(maxsize=256)
+def whole_quantity(text: object) -> int:
+    """A quantity rounded up, and 0 for a negative one. Raises BadInputError."""
+    return max(0, math.ceil(parse_quantity(text)))
 
 
 def exact_size(size: int) -> str:

@@ -73,8 +73,21 @@ class RateLimiter:
 
     def acquire(self, or_requeue_after: float | None = None) -> None:
         """Takes a token, or raises RequeueError with the time until there is one, or the sooner one given."""
+        if not self.try_acquire():
+            raise RequeueError(min((1 - self._tokens) / self._rate.per_second, or_requeue_after or math.inf))
+
+    def try_acquire(self) -> bool:
+        """Takes a token if there is one."""
+        self._refill()
+        if has_token := self._tokens >= 1:
+            self._tokens -= 1
+        return has_token
+
+    def is_full(self) -> bool:
+        """Whether it is as good as a new one."""
+        self._refill()
+        return self._tokens >= self._rate.burst
+
+    def _refill(self) -> None:
         now, (per_second, burst) = self._clock.now(), self._rate
         self._tokens, self._counted_at = min(burst, self._tokens + (now - self._counted_at) * per_second), now
-        if self._tokens < 1:
-            raise RequeueError(min((1 - self._tokens) / per_second, or_requeue_after or math.inf))
-        self._tokens -= 1

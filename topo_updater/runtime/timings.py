@@ -98,6 +98,9 @@ NODE_BACKOFF = Backoff(0.2, 60, ignores_wakeups=True)
 NODE_CONFLICT_BACKOFF = Backoff(0.1, 5)  # the watch usually brings the other edit at once
 TAINT_WARNING = 120  # a GPU node's plugins usually start sooner
 EVENT_RATE = Rate(1 / 60, 10)
+REFUSAL_EVENT_RATE = Rate(1 / 10, 25)  # kubelet itself sends an Event for every refused pod
+OWNER_EVENT_RATE = Rate(1 / 60, 5)  # a ReplicaSet's pods all fail for one cause
+REFUSAL_WAIT = 1  # for a scan that shows a pod which kubelet admitted just before the refused one
 EVENT_GRACE = 30  # most findings pass by themselves, as when a driver loads or kubelet restarts
 EVENT_REPEAT = 3000  # the API server keeps an Event for an hour
 EVENT_BACKOFF = Backoff(1, 600, ignores_wakeups=True)

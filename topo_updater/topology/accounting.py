@@ -63,7 +63,9 @@ def compute_usage(snapshot: Snapshot, rules: Rules) -> NodeUsage:
         allocation for allocation in usage.allocations if allocation.resource not in rules.excluded_resources
     )
     findings = sorted({*snapshot.findings, *usage.findings})
-    return NodeUsage(zones, tuple(sorted(node_wide)), tuple(allocations), tuple(findings))
+    return NodeUsage(
+        zones, tuple(sorted(node_wide)), tuple(allocations), tuple(findings), usage.free_cpus, usage.devices
+    )
 
 
 def _column(

@@ -54,7 +54,7 @@ def count_cpus(
     def per_zone(cpus: Iterable[int]) -> Counter[int]:
         return Counter(zone_of[cpu] for cpu in cpus if cpu in zone_of)
 
-    free = free_cpus(snapshot, offered, held)
+    usage.free_cpus = free = free_cpus(snapshot, offered, held)
     allocatable, available, most = per_zone(offered), per_zone(free), len(free)
     if snapshot.config and FULL_PCPUS_ONLY in snapshot.config.options:
         most = len(free - beside_reserved(snapshot, offered))  # kubelet checks this on the whole node

@@ -63,14 +63,12 @@ def count_devices(
             usage.counted[resource] = {}
         for group in healthy:
             free = len(group.ids) - len(common(group.ids, holders.get(resource, {})))
-            _add(
-                usage,
-                resource,
-                group,
+            amount, pools = (
                 ResourceInfo(len(group.ids), len(group.ids), free),
-                publish,
-                real_zones,
+                usage.devices.setdefault(resource, {}),
             )
+            pools[group.zones] = ResourceInfo(*map(add, pools.get(group.zones, ResourceInfo()), amount))
+            _add(usage, resource, group, amount, publish, real_zones)
         for group in unoffered:
             # A plugin that came back without topology has unbound its resource.
             if not healthy or resource in usage.counted or resource in usage.inferred:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from topo_updater.parsing.quantity import parse_quantity
@@ -43,6 +44,10 @@ class PodRequests:
 
     def total(self) -> dict[str, int]:
         """What counts against the Node's allocatable."""
+        return dict(self._total)
+
+    @cached_property
+    def _total(self) -> Amounts:
         return dict(Counter({**peak(self.containers), **self.pod_level}) + Counter(self.overhead))
 
     @property
@@ -62,7 +67,13 @@ class PodRequests:
             )
             for one in self.containers
         )
-        return replace(self, containers=tuple(containers))
+        return replace(self, containers=tuple(containers)) if skipped else self
+
+    def without_resources(self, names: Set[str]) -> "PodRequests":
+        """The pod without its requests for these resources."""
+        return self.without(
+            {(one.name, name) for one in self.containers for name in one.amounts if name in names}
+        )
 
     def exclusive(self) -> dict[str, int]:
         """What List shows for the admitted pod if kubelet manages each resource. CPUs are whole ones."""

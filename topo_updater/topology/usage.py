@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from topo_updater.findings import Finding
+from topo_updater.parsing.quantity import rounded_size
+from topo_updater.topology.snapshot import is_memory
 
 
 class ResourceInfo(NamedTuple):
@@ -34,6 +36,8 @@ class ResourceUsage:
     counted: dict[str, dict[int, ResourceInfo]] = field(default_factory=dict)
     inferred: dict[str, dict[int, ResourceInfo]] = field(default_factory=dict)
     dra: dict[str, dict[int, ResourceInfo]] = field(default_factory=dict)
+    free_cpus: frozenset[int] = frozenset()
+    devices: dict[str, dict[tuple[int, ...], ResourceInfo]] = field(default_factory=dict)
     allocations: list[Allocation] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
@@ -62,8 +66,16 @@ class NodeUsage:
     """Resources that kubelet does not manage, and that each zone lists at the whole node's amount."""
     allocations: tuple[Allocation, ...]
     findings: tuple[Finding, ...]
+    free_cpus: frozenset[int] = frozenset()
+    devices: Mapping[str, Mapping[tuple[int, ...], ResourceInfo]] = field(default_factory=dict)
+    """Each plugin's healthy devices, by the zones that kubelet gives them. Those may be several, or none."""
 
 
 def zone_name(zone_id: int) -> str:
     """A zone's name in the object."""
     return f"node-{zone_id}"
+
+
+def amount_text(resource: str, amount: float) -> str:
+    """An amount for people, with a binary suffix where it is bytes."""
+    return rounded_size(int(amount)) if is_memory(resource) else f"{amount:.10g}"

@@ -51,3 +51,15 @@ groups:
         annotations:
           summary: "{{ $value }} nodes report {{ $labels.kind }}"
           description: "`topo-updater doctor` on one of them gives the fix."
+      - alert: TopoUpdaterPodsRefused
+        expr: sum by (node, reason) (increase(topo_updater_refusals_total[10m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "kubelet on {{ $labels.node }} keeps refusing pods with {{ $labels.reason }}"
+          description: "`kubectl topo explain pod/NAME` gives the cause. Slots make such pods wait."
+      - alert: TopoUpdaterRefusalNotPredicted
+        expr: increase(topo_updater_refusals_unpredicted_total[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "kubelet on {{ $labels.node }} refused a pod that topo-updater would have admitted"
+          description: Its slots may be too high. Please report it, with the pod and a snapshot.

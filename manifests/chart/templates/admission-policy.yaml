@@ -34,11 +34,14 @@ spec:
     - message: topo-updater may change only the objects of the node that its pod runs on
       reason: Forbidden
       expression: >-
-        (request.resource.resource == "events" ? variables.new.involvedObject.name : variables.new.metadata.name) in
+        (request.resource.resource != "events" ? variables.new.metadata.name :
+        variables.new.involvedObject.kind == "Pod" ? variables.new.?source.?host.orValue("") : variables.new.involvedObject.name) in
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
-    - message: topo-updater may create Events only about its Node
+    - message: topo-updater may create Events only about its Node, and about refused pods
       reason: Forbidden
-      expression: request.resource.resource != "events" || variables.new.involvedObject.kind == "Node"
+      expression: >-
+        request.resource.resource != "events" || variables.new.involvedObject.kind == "Node" ||
+        (variables.new.involvedObject.kind == "Pod" && variables.new.?reason.orValue("") == "AdmissionExplained")
     - message: of a Node's metadata, topo-updater may change only the annotations under topo-updater.io/
       reason: Forbidden
       expression: >-

@@ -77,7 +77,7 @@ spec:
     listKind: NodeResourceTopologyList
     singular: noderesourcetopology
     plural: noderesourcetopologies
-    shortNames: [node-res-topo]
+    shortNames: [node-res-topo, nrt]
   versions:
     - name: v1alpha1
       served: true
@@ -91,6 +91,10 @@ spec:
     - name: v1alpha2
       served: true
       storage: true
+      additionalPrinterColumns:
+        - {name: Policy, type: string, jsonPath: '.attributes[?(@.name=="topologyManagerPolicy")].value'}
+        - {name: Scope, type: string, jsonPath: '.attributes[?(@.name=="topologyManagerScope")].value'}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
           type: object

@@ -6,6 +6,7 @@ from hack.testbed.machine import GIB
 from hack.testbed.pods import GPU, burstable, limits, pod, with_pod_level
 from tests.support.snapshots import STRICT, group, holder, scene, server
 from topo_updater.admission.headroom import headrooms
+from topo_updater.admission.node_view import NodeView
 from topo_updater.topology.requests import pod_requests
 
 EIGHT = (group("g0 g1 g2 g3", 0), group("g4 g5 g6 g7", 1))
@@ -18,7 +19,7 @@ def node(*pods, **config):
 
 def headroom(manifest, snapshot, *bound):
     (found,) = headrooms(
-        [pod_requests(manifest["spec"])], snapshot, [pod_requests(one["spec"]) for one in bound]
+        [pod_requests(manifest["spec"])], NodeView.of(snapshot), [pod_requests(one["spec"]) for one in bound]
     )
     return found
 

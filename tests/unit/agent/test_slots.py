@@ -93,6 +93,26 @@ def test_a_value_covers_the_bound_pods_at_once_even_if_they_cannot_all_fit(node)
     assert node.after() == (0, 3)
 
 
+def test_after_a_refusal_its_slot_does_not_pass_from_one_doomed_pod_to_the_next(node, world):
+    def with_refused(**gpus):
+        node.bound("Pending", **gpus)
+        status = {"phase": "Failed", "reason": "TopologyAffinityError"}
+        refused = ApiPod.of(
+            with_slot(pod("r", limits(gpu=2)), "a/2") | {"metadata": {"uid": "r"}, "status": status}
+        )
+        world.fill(world.informers.pods, items={**world.informers.pods.cache.items, "default/r": refused})
+
+    node.listed(a="g0", b="g2")
+    node.bound("Pending", a=1, b=1, first=2)
+    assert node.after() == (4, 1)
+    with_refused(a=1, b=1, second=2)
+    assert node.after() == (4, 0)
+    node.bound("Pending", a=1, b=1, third=2)
+    assert node.after(1) == (4, 0)
+    with_refused(a=1, fourth=2)  # this one fits
+    assert node.after()[1] == 1
+
+
 def test_counts_that_keep_changing_rise_within_the_limit(node):
     node.bound("Pending", slot=False, p=2, q=2)
     assert node.after() == (0, 0)

@@ -164,3 +164,17 @@ def test_the_order_of_a_snapshots_keys_changes_no_output(cli, tmp_path, output):
     assert cli("dump", "--from", tmp_path / "node.json", "-o", output) == cli(
         "dump", "--from", SAVED, "-o", output
     )
+
+
+def test_mock_ids_are_one_row_unless_all_are_asked_for(cli, tmp_path):
+    snapshot = scene(gpus=[group(" ".join(f"mock-devices-id-{number}" for number in range(200)))])
+    save(SavedSnapshot(snapshot, Rules()), str(file := tmp_path / "node.json"), "now")
+    short, full, report = (
+        cli("dump", "--from", file, *flags)[1] for flags in ([], ["--all-devices"], ["-ojson"])
+    )
+    assert (short.count("mock-devices"), full.count("mock-devices"), len(json.loads(report)["devices"])) == (
+        1,
+        200,
+        200,
+    )
+    assert "200/200" in short

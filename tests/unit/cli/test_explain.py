@@ -7,9 +7,10 @@ import pytest
 import yaml
 
 from hack.testbed.machine import GIB
-from hack.testbed.pods import GPU, limits, pod
+from hack.testbed.pods import GPU, deployment, limits, pod
 from tests.support.snapshots import STRICT, group, holder, scene
 from topo_updater.formats.snapshot import SavedSnapshot, save
+from topo_updater.mock.card_shares import card_shares
 from topo_updater.topology.rules import Rules
 
 BUSY = scene(
@@ -22,9 +23,9 @@ TEMPLATE = {"spec": pod("p", limits("2000m", 1, "1.5Gi"))["spec"]}
 
 @pytest.fixture
 def explain(cli, tmp_path):
-    def run(manifest, *flags, snapshot=BUSY, **config):
+    def run(manifest, *flags, snapshot=BUSY, cards=None, **config):
         save(
-            SavedSnapshot(replace(snapshot, config=replace(STRICT, **config)), Rules()),
+            SavedSnapshot(replace(snapshot, config=replace(STRICT, **config)), Rules(), cards=cards or {}),
             str(tmp_path / "node.json"),
             "now",
         )
@@ -69,6 +70,7 @@ Pod default/p: does not fit (TopologyAffinityError)
     held by default/trainer (7)
   node-1: needs 1 example.com/gpu, has 0 free
     held by default/trainer (2)
+  It would fit the empty node. It fits now with cpu: 7 in app-0.
 """,
     )
 
@@ -85,7 +87,7 @@ Pod default/p: does not fit (TopologyAffinityError)
         (pod("p", limits(gpu=2), sidecars=[limits(gpu=1)]), {}, "TopologyAffinityError"),
         (pod("p", {"cpu": "23500m"}), {}, "needs 23.5 cpu, has 23 free"),
         (pod("p", {"a/seats": 2}), {}, "OutOfa/seats"),
-        (pod("p", {"a/unknown": 2}), {}, "This node has no a/unknown"),
+        (pod("p", {"a/unknown": 2}), {}, "The node has no a/unknown. kubelet would admit it"),
         (pod("trainer"), {}, "already runs here"),
         (pod("p", limits(2)), {"options": frozenset(["full-pcpus-only"])}, "cores are not known"),
         (pod("p", limits(2)), {"options": frozenset(["new-option"])}, "new-option, which is not"),
@@ -140,3 +142,62 @@ def test_without_kubelet_it_does_not_guess(cli, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(json.dumps(pod("p")).encode())))
     status, output, _ = cli("explain", "-")
     assert status == 1 and "cannot tell" in output and "kubelet was not reached" in output
+
+
+def said(explain, manifest, **more):
+    return json.loads(explain(manifest, "-ojson", **more)[1])["pods"][0]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "fits_when_empty", "change"),
+    [
+        (pod("p", limits(12, 2)), True, "cpu: 7 in app-0"),
+        (pod("p", limits(17)), False, "cpu: 16 in app-0"),
+        (pod("p", limits(2, 3, "40Gi")), False, f"{GPU}: 2 in app-0 and memory: 29Gi in app-0"),
+        (pod("p", {"cpu": "23500m"}), True, "cpu: 23 in app-0"),
+        (pod("p", {"a/seats": 5}), False, "a/seats: 4 in app-0"),
+    ],
+    ids=range(5),
+)
+def test_never_is_told_from_not_now_with_the_smallest_change(explain, manifest, fits_when_empty, change):
+    found = said(explain, manifest)
+    assert (found["schedulable"], found["fitsEmptyNode"], found["smallestChange"]) == (
+        False,
+        fits_when_empty,
+        change,
+    )
+    assert ("held by" in explain(manifest)[1]) == fits_when_empty
+
+
+@pytest.mark.parametrize(
+    ("gpumem", "cards", "total", "cause"),
+    [
+        (15360, 2, 30720, ""),
+        (15361, 1, 30720, "the largest card has 15360"),
+        (15361, 1, None, "the largest card has 15360"),
+        (1537, 1, 3072, "the largest card has 1536"),
+        (100, 3, 30720, "the node has 2 such cards"),
+        (100, 1, None, ""),
+    ],
+)
+def test_a_share_must_fit_one_card(explain, gpumem, cards, total, cause):
+    amounts = {**BUSY.node_allocatable, "nvidia.com/gpu": 20} | (
+        {"nvidia.com/gpumem": total} if total else {}
+    )
+    shares = card_shares({"hami.io/node-nvidia-register": "a,10,15360,100,T4,0,true:" * 2}, amounts)
+    manifest = pod("p", {"nvidia.com/gpu": cards, "nvidia.com/gpumem": gpumem})
+    found = said(explain, manifest, snapshot=replace(BUSY, node_allocatable=amounts), cards=shares)
+    assert (found["verdict"], found["schedulable"]) == ("admitted", not cause) and cause in found[
+        "schedulerCause"
+    ]
+
+
+@pytest.mark.parametrize(("replicas", "fit"), [(0, 0), (1, 1), (3, 3), ("50", 4)])
+def test_how_many_replicas_fit(explain, replicas, fit):
+    assert said(explain, deployment(pod("p", limits(5)), replicas))["replicasThatFit"] == fit
+
+
+def test_documents_without_a_pod_template_are_named(explain):
+    serving = {"kind": "InferenceService", "metadata": {"name": "llm"}, "spec": {"predictor": {}}}
+    assert "Skipped, for having no pod template: InferenceService llm" in explain([serving, pod("p")])[1]
+    assert "only InferenceService llm" in explain(serving)[2]

@@ -1,9 +1,10 @@
 import pytest
 
+from topo_updater.admission.node_filters import NodeFilters
 from topo_updater.host.dev import match_devices
 from topo_updater.mock.config import Mock
 from topo_updater.mock.desired import DeviceSpec, Inputs, desired_state
-from topo_updater.mock.taint import runs_on, tolerates, waits_for
+from topo_updater.mock.taint import waits_for
 from topo_updater.topology.snapshot import Dra
 
 SEATS = {"configMapKey": {"namespace": "ops", "name": "seats", "key": "n"}}
@@ -102,21 +103,30 @@ def test_the_taint_waits_for_this_nodes_resources_only():
 )
 def test_tolerations(toleration, expected):
     assert (
-        tolerates({"tolerations": [toleration]}, {"key": "k", "value": "v", "effect": "NoSchedule"})
+        NodeFilters.read({"tolerations": [toleration]}).tolerates(
+            {"key": "k", "value": "v", "effect": "NoSchedule"}
+        )
         == expected
     )
 
 
-def test_a_plugin_for_other_nodes_does_not_run_here():
-    terms = {
-        "nodeSelectorTerms": [{"matchExpressions": [{"key": "gpu", "operator": "In", "values": ["yes"]}]}]
-    }
-    spec = {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}}
-    assert [runs_on(spec, {"gpu": "yes"}), runs_on(spec, {}), runs_on({"nodeSelector": {"a": "b"}}, {})] == [
-        True,
-        False,
-        False,
-    ]
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        ({"matchExpressions": [{"key": "gpus", "operator": "In", "values": ["8"]}]}, True),
+        ({"matchExpressions": [{"key": "gpus", "operator": "NotIn", "values": [8]}]}, False),
+        ({"matchExpressions": [{"key": "gpus", "operator": "Gt", "values": ["8"]}]}, False),
+        ({"matchExpressions": [{"key": "gpus", "operator": "Lt", "values": ["10"]}]}, True),
+        ({"matchExpressions": [{"key": "other", "operator": "DoesNotExist"}]}, True),
+        ({"matchExpressions": [{"key": "other", "operator": "Exists"}]}, False),
+        ({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["other"]}]}, False),
+    ],
+)
+def test_node_affinity(term, expected):
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    spec = {"affinity": {"nodeAffinity": required}}
+    assert NodeFilters.read(spec).selects("node", {"gpus": "8"}) == expected
+    assert not NodeFilters.read(spec | {"nodeSelector": {"a": "b"}}).selects("node", {"gpus": "8"})
 
 
 @pytest.mark.parametrize(

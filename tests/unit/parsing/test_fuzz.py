@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hack.testbed.pods import limits, pod
 from tests.support.snapshots import DATA, assert_valid, nrt_of, read_state, scene
 from topo_updater.admission.manifests import pod_manifests
+from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.prediction import predict
 from topo_updater.config.file import Config
 from topo_updater.formats.record import parse_record
@@ -22,7 +23,6 @@ from topo_updater.parsing.documents import parse_documents
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.gostyle import parse_duration
 from topo_updater.parsing.quantity import exact_size, parse_quantity
-from topo_updater.topology.rules import Rules
 
 ODD = [
     "",
@@ -190,7 +190,7 @@ def test_device_configs(document):
 @given(mutations({"kind": "List", "items": [pod("p", limits(2, 1), init=[limits(4)])]}))
 def test_pods(document):
     for manifest in outcome(pod_manifests, as_read(document)) or ():
-        assert predict(manifest, scene(node_allocatable={"pods": 9}), Rules()).verdict
+        assert predict(manifest, NodeView.of(scene(node_allocatable={"pods": 9}))).verdict
 
 
 @given(

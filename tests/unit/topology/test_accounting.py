@@ -118,9 +118,19 @@ def test_a_resource_in_use_can_be_excluded():
 
 def test_an_excluded_pod_leaves_the_fingerprint_and_another_namespace_only_the_count():
     busy, pattern = scene(holder("p", [1])), PodPattern.read({"namePattern": "p*"})
-    assert nrt_of(busy, excluded_pods=(pattern,)) == nrt_of(scene())
-    assert amounts(busy, "cpu", namespace="other") == [14, 16]
-    assert nrt_of(busy, namespace="other")["attributes"] == nrt_of(busy)["attributes"]
+
+    def digest(snapshot, **rules):
+        return attributes(nrt_of(snapshot, **rules))["nodeTopologyPodsFingerprint"]
+
+    assert (
+        digest(busy, excluded_pods=(pattern,))
+        == digest(scene())
+        != digest(busy)
+        == digest(busy, namespace="other")
+    )
+    assert (
+        amounts(busy, "cpu", excluded_pods=(pattern,)) == amounts(busy, "cpu", namespace="other") == [14, 16]
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from topo_updater.cli.render.terminal import (
     WIDTH,
-    amount_text,
+    bar,
     finding_lines,
     held_by,
     paint,
@@ -13,14 +13,16 @@ from topo_updater.cli.render.terminal import (
     wrapped,
 )
 from topo_updater.formats.outputs import DeviceV1, DumpV1, HolderV1, ResourceV1, ZoneV1
+from topo_updater.mock.device_list import is_mock_id
 from topo_updater.parsing.quantity import rounded_size
 from topo_updater.parsing.text import printable
+from topo_updater.topology.usage import amount_text
 
-_BAR = 20
+_ROWS_OF_LIKE_DEVICES = 16
 _HOLDERS_NAMED = 4
 
 
-def render_table(report: DumpV1) -> str:
+def render_table(report: DumpV1, *, all_devices: bool = False) -> str:
     """The report as text."""
     empty = [zone["name"] for zone in report["zones"] if _is_empty(zone)]
     claims = [f"{one['pod']} {one['container']}: {one['claim']}" for one in report["claims"]]
@@ -29,7 +31,7 @@ def render_table(report: DumpV1) -> str:
         *(_zone(zone, report) for zone in report["zones"] if not _is_empty(zone)),
         wrapped(", ".join(empty), "No CPUs, memory or devices: ", hanging=2),
         _slots(report),
-        _devices(report),
+        _devices(report["devices"] if all_devices else [*_summarized(report["devices"])]),
         _dra_devices(report),
         _section("DRA claims", [wrapped(claim, "  ", hanging=4) for claim in claims]),
         _section("Findings", [*map(finding_lines, report["findings"])]),
@@ -81,7 +83,7 @@ def _resource(resource: ResourceV1, remark: str, reached: bool) -> Iterator[str]
     if len(label) > 31:
         yield f"  {label}"
         label = ""
-    yield f"  {label:32}{capacity:>9}{allocatable:>13}{available:>11}  {_bar(*amounts)} {remark}"
+    yield f"  {label:32}{capacity:>9}{allocatable:>13}{available:>11}  {bar(*amounts)} {remark}"
     yield from held_by([_holder(name, holder) for holder in resource["heldBy"]], _HOLDERS_NAMED)
 
 
@@ -89,15 +91,6 @@ def _holder(resource: str, holder: HolderV1) -> str:
     zones = f" on {len(holder['zones'])} zones" if len(holder["zones"]) > 1 else ""
     init = " with its init container's" if holder["includesInit"] else ""
     return f"{printable(holder['pod'], 70)} ({amount_text(resource, holder['amount'])}{zones}{init})"
-
-
-def _bar(total: int, free: int) -> str:
-    """It never looks empty or full unless it is."""
-    if not total:
-        return " " * _BAR
-    used = min(-(-(total - free) * _BAR // total), _BAR - bool(free))
-    style = "red" if not free else "yellow" if free * 4 <= total else "green"
-    return paint("#" * used, style) + paint("." * (_BAR - used), "dim")
 
 
 def _slots(report: DumpV1) -> Iterator[str]:
@@ -110,8 +103,26 @@ def _slots(report: DumpV1) -> Iterator[str]:
         yield from wrapped(one["limit"], "    ^ " if one["free"] is None else "    limit: ", style="dim")
 
 
-def _devices(report: DumpV1) -> Iterator[str]:
-    for resource, devices in groupby(report["devices"], lambda device: device["resource"]):
+def _summarized(devices: list[DeviceV1]) -> Iterator[DeviceV1]:
+    """Our mock IDs, and many IDs that name no hardware, become one row for each place."""
+    alike: dict[tuple[str, ...], list[DeviceV1]] = {}
+    for one in devices:
+        alike.setdefault((one["resource"], one["pciAddress"], one["note"], *one["zones"]), []).append(one)
+    many = {
+        key
+        for key, rows in alike.items()
+        if len(rows) > (1 if is_mock_id(rows[0]["device"]) else _ROWS_OF_LIKE_DEVICES)
+    }
+    for one in devices:
+        if (key := (one["resource"], one["pciAddress"], one["note"], *one["zones"])) not in many:
+            yield one
+        elif one is alike[key][0]:
+            count, free = sum(row["count"] for row in alike[key]), sum(row["available"] for row in alike[key])
+            yield one | {"device": "", "count": count, "available": free}
+
+
+def _devices(listed: list[DeviceV1]) -> Iterator[str]:
+    for resource, devices in groupby(listed, lambda device: device["resource"]):
         yield paint(printable(resource, WIDTH), "bold")
         yield paint(f"  {'DEVICE':41}{'FREE':>13}  {'ZONE':9}{'SOURCE':9}PCI ADDRESS", "dim")
         for note, alike in groupby(devices, lambda device: device["note"]):

@@ -3,14 +3,14 @@
 import os
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from topo_updater.formats.outputs import FaultV1
-from topo_updater.parsing.quantity import rounded_size
 from topo_updater.parsing.text import printable
-from topo_updater.topology.snapshot import is_memory
 
 WIDTH = 100
+_BAR = 20
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 
 
@@ -32,9 +32,32 @@ def paragraphs(*sections: Iterable[str]) -> str:
     return "\n\n".join(filter(None, ("\n".join(map(str.rstrip, lines)) for lines in sections)))
 
 
-def amount_text(resource: str, amount: float) -> str:
-    """An amount, with a binary suffix where it is bytes."""
-    return rounded_size(int(amount)) if is_memory(resource) else str(amount)
+def sentence(text: str) -> str:
+    """The text with a capital and a full stop. kubelet keeps its small letter."""
+    return text and f"{text if text.startswith('kubelet') else text[0].upper() + text[1:]}."
+
+
+def bar(total: int, free: int) -> str:
+    """The used part and the free part. It never looks empty or full unless it is."""
+    if not total:
+        return " " * _BAR
+    used = min(-(-(total - free) * _BAR // total), _BAR - bool(free))
+    style = "red" if not free else "yellow" if free * 4 <= total else "green"
+    return paint("#" * used, style) + paint("." * (_BAR - used), "dim")
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A line on standard error that each call replaces, if that is a terminal."""
+
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        show("")
 
 
 def held_by(holders: Sequence[str], limit: int) -> list[str]:

@@ -1,0 +1,156 @@
+"""`kubectl topo` on a real API server, with objects as the daemon and NFD write them."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from hack.testbed.api import NRTS, PODS
+from hack.testbed.exporter import TOPO_UPDATER
+from hack.testbed.karpenter import NODES
+from hack.testbed.pods import GPU, deployment, limits, pod, unbound
+from tests.support.cluster import grant, rule
+from tests.support.snapshots import DATA, group, holder, nrt_of, scene
+from topo_updater.cli.main import main
+from topo_updater.cluster import fleet
+
+KUBECTL_TOPO = TOPO_UPDATER.with_name("kubectl-topo")
+TWO = unbound(pod("two", limits(2, 2)))
+TWO["spec"]["tolerations"] = []
+
+
+@pytest.fixture(scope="module")
+def cluster(bed):
+    """Each node has two GPUs in each zone, apart from NFD's with four."""
+    split = holder("split", gpus=[group("g0", 0), group("g2", 1)], uid="split")
+    nfd = json.loads((DATA / "recordings/nfd-object.json").read_text())
+    del nfd["attributes"][-1]
+    objects = {"free": nrt_of(scene()), "tainted": nrt_of(scene()), "split": nrt_of(scene(split))}
+    objects |= {"behind": nrt_of(scene(split)), "nfd": nfd, "bare": None}
+    for name, nrt in objects.items():
+        amounts = {"cpu": "30", "memory": "57Gi", "pods": "110", GPU: "8" if name == "nfd" else "4"}
+        made = {
+            "metadata": {"name": name, "labels": {"name": name}},
+            "status": {"capacity": amounts, "allocatable": amounts},
+        }
+        bed.api.call("POST", NODES, made)
+        taints = [{"key": "a/b", "effect": "NoSchedule"}] * (name == "tainted")
+        bed.api.call("PATCH", f"{NODES}/{name}", {"spec": {"taints": taints}})
+        if nrt:
+            bed.api.call("POST", NRTS, nrt | {"metadata": {"name": name}})
+    resident = pod("split", limits(gpu=2))
+    resident["metadata"]["labels"] = {"app.kubernetes.io/name": "topo-updater"}
+    bed.api.call("POST", PODS, resident | {"spec": resident["spec"] | {"nodeName": "split"}})
+    return bed
+
+
+@pytest.fixture
+def topo(cluster):
+    def run(*words, stdin=TWO, kubeconfig=cluster.admin_kubeconfig):
+        env = {"KUBECONFIG": str(kubeconfig)}
+        return cluster.launcher.run(KUBECTL_TOPO, *words, env=env, stdin=json.dumps(stdin), check=False)
+
+    return run
+
+
+def verdicts(result):
+    return {one["node"]: one["pods"][0]["schedulable"] for one in json.loads(result.stdout)["nodes"]}
+
+
+def test_nodes(topo):
+    report = json.loads(topo("nodes", "-o", "json", "--size=2").stdout)
+    marked = {one["node"]: one["status"] for one in report["nodes"] if one["status"] != "ok"}
+    assert marked == {"bare": "missing", "behind": "stale"}
+    assert report["stranded"] == [{"resource": GPU, "size": 2, "free": 18, "stranded": 2}]
+    table = topo("--context", "bed", "nodes", "-l", "name in (split)").stdout.splitlines()
+    assert table[1].split() == ["split", "single-numa-node/container", "14|16", "28Gi|29Gi", "1|1", "ok"]
+    assert f"{GPU} 1 1 ##########.........." in " ".join(topo("nodes", "split").stdout.split())
+
+
+def test_explain_groups_the_nodes_by_cause(topo):
+    expected = {"bare": None, "behind": None, "free": True, "nfd": True, "split": False, "tainted": False}
+    assert verdicts(topo("explain", "--all-nodes", "-ojson", "-")) == expected
+    result = topo("explain", "-", stdin=deployment(TWO, 9))
+    text = " ".join(result.stdout.split())
+    assert (
+        result.returncode == 0
+        and "fits 2 of 6 nodes now, and perhaps 2 more free, nfd 6 of its 9 replicas" in text
+    )
+    assert "1 node, not now (TopologyAffinityError)" in text and "Another exporter wrote the object" in text
+
+
+def test_objects_of_the_cluster_by_kind_and_name(topo, cluster):
+    selective = TWO | {"spec": TWO["spec"] | {"nodeSelector": {"name": "free"}}}
+    cluster.apply(selective, deployment(selective))
+    for reference in ("pod/two", "deploy/two", "deployment.apps/two"):
+        assert [name for name, fits in verdicts(topo("explain", reference, "-ojson")).items() if fits] == [
+            "free"
+        ]
+    config = json.loads(cluster.admin_kubeconfig.read_text())
+    config["contexts"].append(
+        {"name": "ml", "context": config["contexts"][0]["context"] | {"namespace": "ml"}}
+    )
+    other = cluster.put("contexts.kubeconfig", config)
+    assert "in the namespace ml" in topo("explain", "pod/two", "--context=ml", kubeconfig=other).stderr
+    assert topo("-n", "default", "explain", "pod/two", "--context=ml", kubeconfig=other).returncode == 0
+
+
+def test_without_the_pods_the_objects_sums_serve(topo, cluster):
+    token = grant(
+        cluster,
+        "viewer",
+        rule("", "nodes", "list"),
+        rule("topology.node.k8s.io", "noderesourcetopologies", "list"),
+    )
+    result = topo("explain", "-ojson", "-", kubeconfig=cluster.kubeconfig("viewer", token))
+    assert {name: verdicts(result)[name] for name in ("free", "split", "nfd")} == {
+        "free": True,
+        "split": False,
+        "nfd": None,
+    }
+    assert "The pods were not read" in result.stdout
+
+
+def test_in_a_large_cluster_a_daemon_that_is_not_ready_marks_its_node(cluster, monkeypatch, capsys):
+    monkeypatch.setattr(fleet, "MAX_PODS_READ", 0)
+    monkeypatch.setattr(fleet, "MAX_NODES_ASKED", 0)
+    assert main(["nodes", "-ojson", f"--kubeconfig={cluster.admin_kubeconfig}"]) == 0
+    stale = {
+        one["node"]: one["staleBecause"]
+        for one in json.loads(capsys.readouterr().out)["nodes"]
+        if one["staleBecause"]
+    }
+    assert stale == {"split": "the node's topo-updater is not ready"}
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        (["nodes", "--context=nope"], 2, "check --context"),
+        (["nodes", "-l", "a b"], 2, "not a label selector"),
+        (["nodes", "../x"], 2, "not an object's name"),
+        (["nodes", "absent"], 1, "has no Node 'absent'"),
+        (["explain", "job/absent"], 1, "there is no job/absent"),
+        (["explain", "pod/a", "-n", "../x"], 2, "not an object's name"),
+    ],
+)
+def test_wrong_usage(topo, words, status, message):
+    result = topo(*words)
+    assert result.returncode == status and message in result.stderr
+
+
+def test_it_needs_nothing_of_linux_and_shows_progress_on_a_terminal(cluster):
+    program = (
+        "import sys; sys.modules.update(dict.fromkeys(['inotify_simple', 'pyudev', 'pynvml', 'grpc']))\n"
+        "from topo_updater.cli.main import kubectl_main; sys.exit(kubectl_main())"
+    )
+    reader, terminal = pty.openpty()
+    for words in (["nodes"], ["explain", "-"]):
+        command = [sys.executable, "-c", program, *words, f"--kubeconfig={cluster.admin_kubeconfig}"]
+        subprocess.run(
+            command, input=json.dumps(TWO).encode(), stdout=subprocess.DEVNULL, stderr=terminal, check=True
+        )
+        assert b"Reading the cluster" in os.read(reader, 1 << 16)

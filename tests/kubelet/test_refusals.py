@@ -1,0 +1,46 @@
+"""Why the real kubelet refused a pod, as seen from a laptop."""
+
+import json
+
+from hack.testbed.api import NODE
+from hack.testbed.exporter import TOPO_UPDATER
+from hack.testbed.pods import GPU, limits, pod
+from hack.testbed.waiting import until
+from tests.support.cluster import grant, rule
+
+
+def test_the_cause_outlasts_the_neighbours_and_needs_only_the_pods_namespace(node, bed):
+    def explain(kubeconfig, *flags):
+        """An empty folder covers kubelet's."""
+        hidden = ["unshare", "-m", "sh", "-ec", 'mount -n -t tmpfs none /var/lib/kubelet; exec "$@"', "-"]
+        command = [*hidden, "kubectl", "topo", "explain", "pod/next", f"--kubeconfig={kubeconfig}", *flags]
+        return bed.launcher.run(
+            *command, env={"PATH": f"{TOPO_UPDATER.parent}:{bed.launcher.environment['PATH']}"}, check=False
+        )
+
+    node.plugin(GPU, {f"gpu-{index}": [index // 4] for index in range(8)})
+    daemon = node.start()
+    for name in ("trainer", "server"):
+        bed.run_pod(pod(name, limits(gpu=3)))
+    assert bed.verdict(pod("next", limits(gpu=2))) == "TopologyAffinityError"
+    bed.remove_pods("trainer", "server")
+    cause = f"Free then: node-0 1 {GPU}; node-1 1 {GPU}. Held by: trainer (3), server (3)"
+    until(lambda: cause in bed.kubectl("describe", "pod", "next"))
+    assert daemon.metric('topo_updater_refusals_total{reason="TopologyAffinityError"}') == 1
+    assert daemon.metric("topo_updater_refusals_unpredicted_total") == 0
+
+    report = json.loads(
+        until(lambda: (result := explain(bed.admin_kubeconfig, "-ojson")).returncode == 0 and result).stdout
+    )
+    assert (report["refusal"]["reason"], report["nodes"][0]["node"]) == ("TopologyAffinityError", NODE)
+    assert cause in report["refusal"]["cause"] and report["nodes"][0]["pods"][0]["schedulable"]
+
+    token = grant(bed, "developer", rule("", "pods events", "get list"))
+    bed.kubectl("delete", "clusterrolebinding", "developer")
+    bed.kubectl(
+        "create", "rolebinding", "own", "--clusterrole=developer", "--serviceaccount=topo-updater:developer"
+    )
+    text = until(lambda: " ".join(explain(bed.kubeconfig("developer", token)).stdout.split()))
+    assert (
+        cause in text and "Where it would fit now is not known: you may not list the cluster's nodes" in text
+    )

@@ -1,0 +1,31 @@
+"""kubectl's flags, for the commands that read the whole cluster."""
+
+from argparse import Namespace
+
+from topo_updater.cluster.client import Client
+from topo_updater.config.settings import Flag, Settings
+from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.names import is_object_name
+from topo_updater.parsing.text import quoted
+from topo_updater.runtime import Clock
+
+
+def object_name(text: str) -> str:
+    """A parser for a name that goes into a path or a selector."""
+    if not is_object_name(text):
+        raise BadInputError(
+            f"{quoted(text)} is not an object's name; use lower-case letters, digits, - and ."
+        )
+    return text
+
+
+CLUSTER_FLAGS = (
+    Flag("context", str, None, "the kubeconfig's context to use"),
+    Flag("namespace", object_name, None, "where KIND/NAME is; else the context's", short="n"),
+    Flag("selector", str, "", "only the nodes with these labels, such as pool=gpu", short="l"),
+)
+
+
+def connect(settings: Settings, options: Namespace) -> Client:
+    """Raises BadInputError."""
+    return Client(settings.kubeconfig, Clock(), context=options.context)

@@ -1,0 +1,132 @@
+"""A node as a command sees it from anywhere: its published objects, and how far they can be believed."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from topo_updater.admission.node_view import NodeView
+from topo_updater.cluster.fleet import FleetNode
+from topo_updater.formats.nrt_attributes import PODS_EXCLUDED
+from topo_updater.formats.published import PublishedTopology
+from topo_updater.mock.assessment import Candidate
+from topo_updater.parsing.text import some
+from topo_updater.topology.fingerprint import fingerprint
+from topo_updater.topology.requests import PodRequests, is_extended
+from topo_updater.topology.snapshot import Dra, Pod, Resources, Snapshot
+
+FOREIGN_NOTE = (
+    "Another exporter wrote the object. It does not give kubelet's policy options, memory that is in use "
+    "across zones, devices without a zone, or what only init containers hold."
+)
+
+
+def why_stale(found: FleetNode) -> str:
+    """Why the node's object may be behind. An object has no heartbeat, so this can miss one."""
+    node, topology = found.node, found.topology
+    if not topology:
+        return ""
+    if found.owner_uids and node.uid not in found.owner_uids:
+        return "it belongs to an earlier Node of this name"
+    if node.is_down:
+        return "the Node is not Ready"
+    if found.daemon_is_ready is False:
+        return "the node's topo-updater is not ready"
+    if found.pods is not None and not any(_describes(topology, pods) for pods in _possibly_listed(found)):
+        return "it was made from other pods than the node has now"
+    if not topology.is_ours:  # ours is sooner than the Node
+        for name in topology.aligned_devices():
+            in_zones = sum(
+                zone.resources[name].allocatable for zone in topology.zones if name in zone.resources
+            )
+            if in_zones != node.allocatable.get(name, in_zones):
+                return f"it has another number of {name} than the Node"
+    return ""
+
+
+def candidate(found: FleetNode) -> Candidate:
+    """The node for `explain`."""
+    node, topology = found.node, found.topology or PublishedTopology(None, {}, ())
+    # Only the object's sum has the requests of a static pod that the API server does not show.
+    pods = None if topology.listed("podsWithoutMirror") else found.pods
+    has_dra = any(name.startswith("dra/") for zone in topology.zones for name in zone.attributes)
+    snapshot = Snapshot(
+        found.name,
+        (),
+        topology.config,
+        Resources(devices=dict.fromkeys(topology.plugin_resources(), ())),
+        tuple(one.pod for one in pods or ()),
+        node_capacity=node.capacity,
+        node_allocatable=node.allocatable or None,
+        node_millicpus=node.millicpus,
+        kubelet_minor=node.kubelet_minor,
+        dra=Dra(is_complete=not has_dra),
+    )
+    view = NodeView(
+        snapshot,
+        partial(topology.machines, node.capacity, node.kubelet_minor),
+        requested=topology.requested if pods is None else {},
+        doubt=partial(_doubt, found, topology),
+        unknown=_why_unusable(found),
+    )
+    sizes = (
+        (zone.attributes.get("cores"), *((n, one[:2]) for n, one in zone.resources.items()))
+        for zone in topology.zones
+    )
+    lasting = tuple(node.without_slots(node.allocatable).items()), tuple(node.empty_node_slots.items())
+    make = topology.config, topology.is_ours, node.kubelet_minor, view.unknown, *sizes, *lasting
+    return Candidate(view, found.cards, node.empty_node_slots, node.labels, node.taints, make)
+
+
+def _why_unusable(found: FleetNode) -> str:
+    if not found.topology:
+        return "the node has no NodeResourceTopology"
+    if stale := why_stale(found):
+        return f"the node's object is stale: {stale}"
+    doubts = some(found.topology.listed("uncertain"))
+    return doubts and f"the node's object is marked as uncertain ({doubts})"
+
+
+def _doubt(found: FleetNode, topology: PublishedTopology, requests: PodRequests, is_admitted: bool) -> str:
+    wanted, pinned, config = requests.total().keys(), requests.exclusive(), topology.config
+    if excluded := some(wanted & topology.listed("excludedResources")):
+        return f"the config keeps {excluded} out of the node's object"
+    if topology.is_ours or not (config and is_admitted):
+        return ""
+    unlisted = {name for name in wanted if is_extended(name)} - topology.plugin_resources()
+    if config.policy != "none" and (names := some(unlisted & found.node.allocatable.keys())):
+        return f"another exporter's object does not say whether kubelet aligns {names}"
+    if (
+        config.manages_cpu
+        and "cpu" in pinned
+        and any(one.amounts.get("cpu", 0) % 2000 == 1000 for one in requests.containers)
+    ):
+        return "another exporter's object does not say whether full-pcpus-only refuses an odd number of CPUs"
+    in_use = any(
+        one.available < one.allocatable
+        for z in topology.zones
+        for n, one in z.resources.items()
+        if n == "memory"
+    )
+    if config.manages_memory and "memory" in pinned and in_use and config.policy != "single-numa-node":
+        return "another exporter's object does not say which zones' memory is in use together"
+    return ""
+
+
+def _possibly_listed(found: FleetNode) -> Iterator[list[Pod]]:
+    """kubelet and the API server differ on pods that are starting, ending or finished."""
+    pods = found.pods or ()
+    yield [one.pod for one in pods if not one.pod.finished]
+    yield [one.pod for one in pods if not one.pod.finished and one.admitted]
+    yield [one.pod for one in pods if not (one.pod.finished or one.terminating)]
+    yield [one.pod for one in pods]
+
+
+def _describes(topology: PublishedTopology, pods: list[Pod]) -> bool:
+    attributes = topology.attributes
+    published = attributes.get("nodeTopologyPodsFingerprint")
+    if not published or attributes.get("nodeTopologyPodsFingerprintMethod", "all") != "all":
+        return True
+    pods += [Pod(*key.partition("/")[::2]) for key in topology.listed("podsWithoutMirror")]
+    started = [one for one in pods if not one.pending]  # for --pods-fingerprint-pending=false
+    return PODS_EXCLUDED in topology.listed("uncertain") or published in (
+        fingerprint(one, "all") for one in (pods, started)
+    )
