@@ -59,6 +59,7 @@ def measure(bed: ControlPlane) -> None:
         f"explain, a {kind}": ["explain", bed.put(f"{kind}.json", one)] for kind, one in files.items()
     }
     commands["explain -o json, a pod"] = [*commands["explain, a pod"], "-ojson"]
+    commands["explain -o json, a deployment"] = [*commands["explain, a deployment"], "-ojson"]
     for title, words in commands.items():
         began, output = time.monotonic(), bed.folder / "output"
         with output.open("w") as file:

@@ -92,12 +92,16 @@ def _outcomes(
     # Without their gate, the CPU and memory managers pass over a pod that has pod-level resources.
     may_pin = requests.guaranteed and bool(machine.config.pod_level_managers or not requests.pod_level)
     containers = [
-        replace(one, amounts=managed(one.amounts, machine, pinned=may_pin and one.guaranteed))
+        ContainerRequests(
+            one.name,
+            one.role,
+            managed(one.amounts, machine, pinned=may_pin and one.guaranteed),
+            one.guaranteed,
+        )
         for one in requests.containers
     ]
-    _check_limits(
-        requests, {*peak(containers), *managed(requests.pod_level, machine, pinned=may_pin)}, machine
-    )
+    wanted = {name for one in containers for name in one.amounts}
+    _check_limits(requests, wanted.union(managed(requests.pod_level, machine, pinned=may_pin)), machine)
     if (
         BY_UNCORE_CACHE in machine.config.options and machine.minor < 34
     ):  # it picked in other ways while alpha
@@ -114,7 +118,7 @@ def _outcomes(
         return
     branches = {_Branch(state)}
     if machine.config.scope == "pod":
-        hints = [_choose(machine, state, wanted) for wanted in _pod_totals(containers, machine)]
+        hints = [_choose(machine, state, total) for total in _pod_totals(containers, machine)]
         if None in hints:
             yield Rejection(TOPOLOGY_AFFINITY_ERROR, "", peak(containers), state)
         branches = {_Branch(state, hint) for hint in hints if hint}

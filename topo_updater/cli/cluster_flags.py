@@ -1,5 +1,6 @@
 """kubectl's flags, for the commands that read the whole cluster."""
 
+import gc
 from argparse import Namespace
 
 from topo_updater.cluster.client import Client
@@ -28,4 +29,5 @@ CLUSTER_FLAGS = (
 
 def connect(settings: Settings, options: Namespace) -> Client:
     """Raises BadInputError."""
+    gc.set_threshold(500_000)  # with the default, collecting took a third of the time for 5,000 nodes
     return Client(settings.kubeconfig, Clock(), context=options.context)

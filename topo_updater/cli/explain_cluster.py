@@ -29,7 +29,7 @@ def explain_in_cluster(settings: Settings, options: Namespace, reference: Refere
         manifests = _look_up(client, reference, options.namespace or client.default_namespace(), report)
     try:
         if manifests:
-            _predict(client, manifests, options.selector, report)
+            _predict(client, manifests, options, report)
     except FindingError as error:
         if not report["refusal"]:
             raise
@@ -72,19 +72,21 @@ def _failure(error: ApiError, what: str) -> FindingError:
 
 
 def _predict(
-    client: Client, manifests: Sequence[PodManifest], selector: str, report: ClusterExplainV1
+    client: Client, manifests: Sequence[PodManifest], options: Namespace, report: ClusterExplainV1
 ) -> None:
     with progress() as show:
         reader = FleetReader(client, show)
         nodes = reader.read(
-            selector, label_keys=[key for one in manifests for key in one.filters.label_keys()]
+            options.selector, label_keys=[key for one in manifests for key in one.filters.label_keys()]
         )
         if len(nodes) * len(manifests) > MAX_PREDICTIONS:
             raise BadInputError(
                 f"{len(manifests)} pods on {len(nodes)} nodes are past the limit of {MAX_PREDICTIONS} "
                 "predictions; split the file, or give -l"
             )
-        report["nodes"] += node_reports(manifests, nodes, show)
+        report["nodes"] += node_reports(manifests, nodes, show, for_summary=options.output == "text")
     report["notes"] += (
-        reader.notes if nodes else [f"The cluster has no node{' with these labels' * bool(selector)}."]
+        reader.notes
+        if nodes
+        else [f"The cluster has no node{' with these labels' * bool(options.selector)}."]
     )

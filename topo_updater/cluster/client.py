@@ -67,7 +67,7 @@ class Stream:
         """The body as it arrives. Raises ApiError."""
         try:
             with _translated():
-                while chunk := self._response.read1(1 << 16):
+                while chunk := self._response.read1(1 << 16, decode_content=True):
                     if self._is_late():
                         raise TimeoutError("the answer took too long")
                     yield chunk
@@ -169,6 +169,8 @@ class Client:
         deadline = self.clock.now() + timeout
         content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
         headers = {"Accept": accept, "Content-Type": content_type}
+        if "limit" in (query or ()):  # 5,000 Nodes are 60 MB, and a laptop may be far from the cluster
+            headers["Accept-Encoding"] = "gzip"
         with _translated():
             method, url, headers, _, _ = api.param_serialize(
                 method, path, None, list((query or {}).items()), headers, auth_settings=["BearerToken"]

@@ -1,8 +1,10 @@
 """A node as a command sees it from anywhere: its published objects, and how far they can be believed."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
+from itertools import islice
 
+from topo_updater.admission.decision import MAX_MACHINE_STATES
 from topo_updater.admission.node_view import NodeView
 from topo_updater.cluster.fleet import FleetNode
 from topo_updater.formats.nrt_attributes import PODS_EXCLUDED
@@ -60,9 +62,14 @@ def candidate(found: FleetNode) -> Candidate:
         kubelet_minor=node.kubelet_minor,
         dra=Dra(is_complete=not has_dra),
     )
+    machines = cache(
+        lambda wanted: [
+            *islice(topology.machines(node.capacity, node.kubelet_minor, wanted), MAX_MACHINE_STATES + 1)
+        ]
+    )
     view = NodeView(
         snapshot,
-        partial(topology.machines, node.capacity, node.kubelet_minor),
+        lambda wanted: machines(frozenset(wanted)),
         requested=topology.requested if pods is None else {},
         doubt=partial(_doubt, found, topology),
         unknown=_why_unusable(found),

@@ -49,6 +49,10 @@ class Assessor:
     """Assesses one pod on any number of nodes."""
 
     manifest: PodManifest
+    for_summary: bool = False
+    """Then it stops counting once all replicas have a place, and gives one change for each cause."""
+    _placed: int = 0
+    _advised: set[Hashable] = field(default_factory=set)
     _when_empty: dict[Hashable, tuple[bool | None, str]] = field(default_factory=dict)
 
     def assess(self, node: Candidate) -> Assessment:
@@ -58,18 +62,21 @@ class Assessor:
         obstacle = lasting or self._present_obstacle(node, prediction)
         if obstacle or prediction.verdict == "refused":
             fits, change = (False, "") if lasting else self._on_empty_node(node)
+            cause = prediction.cause, frozenset(one.resource for one in prediction.short)
             if fits and not obstacle:
-                change = smallest_change(manifest, node.view, prediction)
+                change = "" if cause in self._advised else smallest_change(manifest, node.view, prediction)
+                self._advised |= {cause} if change and self.for_summary else set()
             return Assessment(prediction, False, obstacle, fits, change, 0)
         if prediction.verdict == "unknown":
             return Assessment(prediction, None)
         count: int | None = min(1, manifest.replicas)
-        if manifest.replicas > 1:
+        if manifest.replicas > 1 and not (self.for_summary and self._placed >= manifest.replicas):
             unlisted = node.cards.keys() - (node.view.snapshot.node_allocatable or {}).keys()
             (room,) = headrooms(
                 [manifest.requests.without_resources(unlisted)], node.view, most=manifest.replicas
             )
             count = room.pods if room.pods is None else max(1, room.pods)
+        self._placed += count or 0
         return Assessment(prediction, True, fits_when_empty=True, replicas_that_fit=count)
 
     def _lasting_obstacle(self, node: Candidate) -> str:

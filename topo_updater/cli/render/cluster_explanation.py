@@ -15,10 +15,14 @@ _NODES_NAMED = 8
 
 
 def node_reports(
-    manifests: Sequence[PodManifest], nodes: Sequence[FleetNode], progress: Callable[[str], object]
+    manifests: Sequence[PodManifest],
+    nodes: Sequence[FleetNode],
+    progress: Callable[[str], object],
+    *,
+    for_summary: bool,
 ) -> Iterator[NodePodsV1]:
     """A prediction for each pod alone, on each node."""
-    assessors = [*map(Assessor, manifests)]
+    assessors = [Assessor(one, for_summary) for one in manifests]
     for number, found in enumerate(nodes):
         if number % 100 == 0:
             progress(f"Checking node {number + 1} of {len(nodes)}")
