@@ -1,19 +1,30 @@
 """Why the real kubelet refused a pod, as seen from a laptop."""
 
 import json
+import re
 
 from hack.testbed.api import NODE
 from hack.testbed.exporter import TOPO_UPDATER
 from hack.testbed.pods import GPU, limits, pod
-from hack.testbed.waiting import until
+from hack.testbed.waiting import until, until_equal
+from hack.toolchain import REPO
 from tests.support.cluster import grant, rule
 
 
+def without_time(text):
+    return re.sub(r"\d{4}-\S+Z", "", text)
+
+
+def in_docs(command):
+    page = (REPO / "docs/troubleshooting.md").read_text()
+    return without_time(re.search(rf"(?s)\$ kubectl topo {command}\n(.*?)```", page)[1])
+
+
 def test_the_cause_outlasts_the_neighbours_and_needs_only_the_pods_namespace(node, bed):
-    def explain(kubeconfig, *flags):
+    def topo(*words, kubeconfig=bed.admin_kubeconfig):
         """An empty folder covers kubelet's."""
         hidden = ["unshare", "-m", "sh", "-ec", 'mount -n -t tmpfs none /var/lib/kubelet; exec "$@"', "-"]
-        command = [*hidden, "kubectl", "topo", "explain", "pod/next", f"--kubeconfig={kubeconfig}", *flags]
+        command = [*hidden, "kubectl", "topo", *words, f"--kubeconfig={kubeconfig}"]
         return bed.launcher.run(
             *command, env={"PATH": f"{TOPO_UPDATER.parent}:{bed.launcher.environment['PATH']}"}, check=False
         )
@@ -23,15 +34,15 @@ def test_the_cause_outlasts_the_neighbours_and_needs_only_the_pods_namespace(nod
     for name in ("trainer", "server"):
         bed.run_pod(pod(name, limits(gpu=3)))
     assert bed.verdict(pod("next", limits(gpu=2))) == "TopologyAffinityError"
+    until_equal(lambda: topo("nodes").stdout, in_docs("nodes"))
     bed.remove_pods("trainer", "server")
     cause = f"Free then: node-0 1 {GPU}; node-1 1 {GPU}. Held by: trainer (3), server (3)"
     until(lambda: cause in bed.kubectl("describe", "pod", "next"))
     assert daemon.metric('topo_updater_refusals_total{reason="TopologyAffinityError"}') == 1
     assert daemon.metric("topo_updater_refusals_unpredicted_total") == 0
 
-    report = json.loads(
-        until(lambda: (result := explain(bed.admin_kubeconfig, "-ojson")).returncode == 0 and result).stdout
-    )
+    until_equal(lambda: without_time(topo("explain", "pod/next").stdout), in_docs("explain pod/next"))
+    report = json.loads(topo("explain", "pod/next", "-ojson").stdout)
     assert (report["refusal"]["reason"], report["nodes"][0]["node"]) == ("TopologyAffinityError", NODE)
     assert cause in report["refusal"]["cause"] and report["nodes"][0]["pods"][0]["schedulable"]
 
@@ -40,7 +51,11 @@ def test_the_cause_outlasts_the_neighbours_and_needs_only_the_pods_namespace(nod
     bed.kubectl(
         "create", "rolebinding", "own", "--clusterrole=developer", "--serviceaccount=topo-updater:developer"
     )
-    text = until(lambda: " ".join(explain(bed.kubeconfig("developer", token)).stdout.split()))
+    text = until(
+        lambda: " ".join(
+            topo("explain", "pod/next", kubeconfig=bed.kubeconfig("developer", token)).stdout.split()
+        )
+    )
     assert (
         cause in text and "Where it would fit now is not known: you may not list the cluster's nodes" in text
     )

@@ -72,7 +72,7 @@ def test_example_commands_parse():
         name: import_module(f"topo_updater.cli.{name.replace('-', '_')}").COMMAND for name in COMMANDS
     }
     text = "\n".join([*blocks("sh"), *(line for command in commands.values() for line in command.examples)])
-    lines = re.findall(rf"topo-updater ({'|'.join(COMMANDS)})\b([^|<>#\n]*)", text)
+    lines = re.findall(rf"(?:topo-updater|kubectl topo) ({'|'.join(COMMANDS)})\b([^|<>#\n]*)", text)
     assert len(lines) > 15
     for name, arguments in lines:
         parse_command_line(commands[name], shlex.split(arguments), {})

@@ -60,7 +60,7 @@ class RefusalExplainer:
             if latest and not (admission.snapshots and admission.snapshots[-1] is latest):
                 admission.snapshots.append(latest)
             if admission.refused_at is None:
-                is_over = key not in pods or pods[key].uid != uid or not pods[key].pending
+                is_over = key not in pods or pods[key].uid != uid or pods[key].admitted or pods[key].finished
             else:
                 wait = admission.refused_at + timings.REFUSAL_WAIT - now
                 is_over = self._explain(key, admission, is_final=wait <= 0)
@@ -78,7 +78,7 @@ class RefusalExplainer:
                 pod.refusal if pod.refusal in metrics.REASONS else metrics.OTHER_REASON
             ).inc()
         # A running pod that fails when kubelet restarts was refused on a node that we never saw.
-        if (is_news and not (before and not before.pending)) or (pod.pending and not before):
+        if (is_news and not (before and not before.pending)) or not (before or pod.admitted or pod.finished):
             admission = self._admissions.setdefault((key, pod.uid), _Admission())
             if not admission.snapshots and self._last:
                 admission.snapshots.append(self._last)

@@ -13,7 +13,6 @@ from topo_updater.cluster.objects import ApiPod
 from topo_updater.collect.guards import ApiPods, lacks_requests
 from topo_updater.findings import Finding
 from topo_updater.mock.slots import Slots, differing_pods, unfit_shape, unknown_slots
-from topo_updater.parsing.text import some
 from topo_updater.topology.requests import PodRequests
 from topo_updater.topology.snapshot import STATIC_POD_PRIORITY, KubeletState, Pod, Resources, Snapshot
 from topo_updater.topology.static_pods import lacks_mirror_pod
@@ -40,10 +39,15 @@ class SlotCounter:
         """The slots of each shape."""
         if not shapes:
             return SlotCounts({})
-        if why := _why_not_yet(snapshot, pods):
+        if pods is None:
+            why = "the node's pods were not read from the API server"
             return SlotCounts({name: Slots(shape, limit=why) for name, shape in shapes.items()})
-        live = {key: pod for key, pod in (pods or {}).items() if not pod.finished}
-        listed = [one for pod in snapshot.pods if (one := _as_admitted(pod, live.get(pod.key), snapshot))]
+        live, unseen = (
+            {key: pod for key, pod in pods.items() if not pod.finished},
+            unseen_pods(snapshot, pods),
+        )
+        known = (_as_admitted(pod, live.get(pod.key), snapshot) for pod in snapshot.pods)
+        listed = [*filter(None, known), *unseen]
         uids = {pod.uid for pod in listed}
         self._once_listed = uids | (self._once_listed & {pod.uid for pod in live.values() if pod.admitted})
         bound = [pod for pod in live.values() if pod.uid not in self._once_listed and not pod.static]
@@ -60,20 +64,8 @@ class SlotCounter:
             KubeletState(registered=snapshot.state.registered),
         )
 
-        # A refused pod hands its slot to the next one at once, and so on, unless the value drops under them.
-        refused = {name for pod in (pods or {}).values() if pod.refusal for name in pod.by_container.total()}
-        suspects = (
-            pod
-            for pod in bound
-            if not pod.admitted and pod.requests.keys() & (refused | self._refusing) & shapes.keys()
-        )
-        doomed = _requested((pod for pod in suspects if _cannot_fit(pod, shapes, snapshot)), shapes)
-        self._refusing = (refused | doomed.keys()) & shapes.keys()
-
-        requested, of_daemons = (
-            _requested(live.values(), shapes) - doomed,
-            _requested(daemons.values(), shapes),
-        )
+        requested = _requested(live.values(), shapes) - self._doomed(shapes, snapshot, pods, bound)
+        of_daemons = _requested(daemons.values(), shapes)
         slots, findings = {}, []
         for (name, shape), now, at_best in zip(shapes.items(), free, empty, strict=True):
             empty_node = None if at_best.pods is None else at_best.pods + of_daemons[name]
@@ -86,6 +78,17 @@ class SlotCounter:
                 findings.append(unfit_shape(name, at_best.limit))
         asking = {key: pod.by_container for key, pod in live.items() if pod.requests.keys() & shapes.keys()}
         return SlotCounts(slots, [*findings, *differing_pods(shapes, asking, snapshot)])
+
+    def _doomed(
+        self, shapes: _Shapes, snapshot: Snapshot, pods: Mapping[str, ApiPod], bound: Sequence[ApiPod]
+    ) -> Counter[str]:
+        """A refused pod hands its slot to the next one at once, unless the value drops under that one."""
+        refused = {name for pod in pods.values() if pod.refusal for name in pod.by_container.total()}
+        suspect = (refused | self._refusing) & shapes.keys()
+        waiting = (pod for pod in bound if not pod.admitted and pod.requests.keys() & suspect)
+        doomed = _requested((pod for pod in waiting if _cannot_fit(pod, shapes, snapshot)), shapes)
+        self._refusing = (refused | doomed.keys()) & shapes.keys()
+        return doomed
 
 
 class _Memo:
@@ -104,13 +107,9 @@ class _Memo:
         return self._counts
 
 
-def _why_not_yet(snapshot: Snapshot, pods: ApiPods) -> str:
-    if pods is None:
-        return "the node's pods were not read from the API server"
-    unseen = [
-        pod.key for pod in snapshot.pods if not (pod.uid or pod.key in pods or _is_static(pod, snapshot))
-    ]
-    return f"the API server has not shown the pod {some(unseen)}" if unseen else ""
+def unseen_pods(snapshot: Snapshot, pods: Mapping[str, ApiPod]) -> list[Pod]:
+    """The pods of List that the API server has never shown, so that their requests are not known."""
+    return [pod for pod in snapshot.pods if not (pod.uid or pod.key in pods or _is_static(pod, snapshot))]
 
 
 def _as_admitted(pod: Pod, api_pod: ApiPod | None, snapshot: Snapshot) -> Pod | None:

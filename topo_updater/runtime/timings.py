@@ -93,6 +93,7 @@ RIVAL_MEMORY = 300  # another exporter may write only once a minute
 NODE_STATUS_RATE = Rate(1, 10)
 SLOTS_RATE = Rate(10, 20)  # while a lower count waits, the scheduler binds pods that kubelet refuses
 SLOTS_RAISE_PAUSE = 0.2  # without a change; kubelet frees a pod a moment before the scheduler does
+SLOTS_POD_WAIT = 0.5  # for the watch to bring a pod that kubelet lists already
 SLOTS_RAISE_LIMIT = 0.6  # on a node that never comes to rest
 NODE_BACKOFF = Backoff(0.2, 60, ignores_wakeups=True)
 NODE_CONFLICT_BACKOFF = Backoff(0.1, 5)  # the watch usually brings the other edit at once

@@ -142,10 +142,10 @@ def test_nothing_rises_while_an_input_is_stale(node, world, fault):
     assert node.after(1) == (4, 2)
 
 
-def test_a_listed_pod_that_the_api_server_has_not_shown_keeps_the_values(node):
-    snapshot = scene(holder("unseen"), node_allocatable={"pods": 1})
+def test_a_listed_pod_that_the_api_server_has_not_shown_counts_after_a_moment(node):
+    snapshot = scene(holder("unseen", gpus=[group("g0", 0)]), node_allocatable={"pods": 9})
     node.scan.set(replace(node.scan.value, snapshot=snapshot))
-    assert node.after(60) == (4, 2)
+    assert (node.after(0.4), node.after(0.2)) == ((4, 2), (3, 1))
 
 
 def test_daemon_sets_count_on_the_empty_node(node):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from topo_updater.agent.publishing.scanner import Scan
 from topo_updater.cluster.node_informers import NodeInformers
-from topo_updater.collect.slots import SlotCounter
+from topo_updater.collect.slots import SlotCounter, unseen_pods
 from topo_updater.config.file import Config
 from topo_updater.mock.slots import Slots
 from topo_updater.runtime import Manager, Stopwatch, Value, timings
@@ -24,6 +24,7 @@ class SlotKeeper:
     def __post_init__(self) -> None:
         self._counter = SlotCounter()
         self._rising, self._unchanged = Stopwatch(self.manager.clock), Stopwatch(self.manager.clock)
+        self._unseen = Stopwatch(self.manager.clock)
         self._last: dict[str, Slots] = {}
         self.slots: Value[Mapping[str, Slots]] = Value({})
 
@@ -33,6 +34,11 @@ class SlotKeeper:
         if node is None or scan is None:
             return None
         shapes = self.config.value.mock.shapes_on(node.labels)
+        # Without its request, a pod that we hear of late would lower its own shape's value for a moment.
+        unseen = unseen_pods(scan.snapshot, pods.items) if shapes and pods.items is not None else []
+        waited = max(self._unseen.ages(pod.key for pod in unseen).values(), default=timings.SLOTS_POD_WAIT)
+        if waited < timings.SLOTS_POD_WAIT:
+            return timings.SLOTS_POD_WAIT - waited
         counted, findings = self._counter.count(shapes, scan.snapshot, pods.items)
         self.manager.findings.report("slots", findings)
         last = {name: one for name, one in self._last.items() if one.shape == shapes.get(name)}
