@@ -16,6 +16,7 @@ from hack.testbed.archives import ARCHITECTURE
 from hack.testbed.cluster import Cluster
 from hack.testbed.control_plane import MANIFESTS, NAMESPACE
 from hack.testbed.image import build_image
+from hack.testbed.karpenter import KINDS, install_kind
 from hack.testbed.plugin import Plugin
 from hack.testbed.pods import GPU, limits, pod
 from hack.testbed.waiting import until, until_equal
@@ -246,3 +247,12 @@ def test_the_image_builds_for_the_other_architecture(root):
     assert len(libraries) > 4 and {struct.unpack_from("<H", head, 18)[0] for head in libraries} == {
         elf_machine
     }
+
+
+def test_the_controller_runs_in_its_pod(bed):
+    for kind in KINDS.items():
+        install_kind(bed, *kind)
+    for folder in ("default", "controller"):
+        bed.kubectl("apply", "-k", MANIFESTS / folder)
+    bed.kubectl("-n", NAMESPACE, "rollout", "status", "deployment/topo-updater-controller", "--timeout=120s")
+    bed.kubectl("delete", "-k", MANIFESTS / "controller")

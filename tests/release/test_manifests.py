@@ -202,3 +202,21 @@ def test_the_chart_writes_the_taints_key_into_the_policy(mock, keys):
         "spec"
     ]
     assert json.loads(policy["variables"][0]["expression"]) == keys and "paramKind" not in policy
+
+
+def test_the_controller_is_off_by_default_and_has_nothing_of_the_host():
+    assert "Deployment" not in objects()
+    switches = ("controller.enabled", "monitoring.alerts", "monitoring.podMonitor", "networkPolicy.enabled")
+    found = objects(*(f"{name}=true" for name in switches))
+    template = found["Deployment"]["spec"]["template"]
+    assert (
+        "hostPath" not in str(template)
+        and template["spec"]["containers"][0]["securityContext"]["runAsNonRoot"]
+    )
+    assert template["spec"]["serviceAccountName"] != pod_spec(found)["serviceAccountName"]
+    assert (
+        not found["DaemonSet"]["spec"]["selector"]["matchLabels"].items()
+        <= template["metadata"]["labels"].items()
+    )
+    groups = [one["name"] for one in found["PrometheusRule"]["spec"]["groups"]]
+    assert groups == ["topo-updater", "topo-updater-controller"]
