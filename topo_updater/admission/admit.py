@@ -3,8 +3,9 @@
 Where kubelet is free to choose, every choice is followed, and none is guessed.
 """
 
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from typing import NamedTuple
 
 from topo_updater.admission.allocation_state import AllocationState
 from topo_updater.admission.cpu_assignment import ACROSS_CORES, ACROSS_NUMA, ALIGN_BY_SOCKET, BY_UNCORE_CACHE
@@ -17,9 +18,10 @@ from topo_updater.admission.decision import (
     UndecidedError,
     bounded,
 )
-from topo_updater.admission.hints import MAX_ZONES_COMBINED, PREFER_CLOSEST, TopologyHint, best_hint
+from topo_updater.admission.hints import PREFER_CLOSEST, Hints, TopologyHint
 from topo_updater.admission.machine_state import MachineState
 from topo_updater.admission.managers import allocate, managed
+from topo_updater.admission.masks import MAX_ZONES_COMBINED
 from topo_updater.admission.pod_level import admit_whole, is_allocated_whole, sharing_fault
 from topo_updater.parsing.text import some
 from topo_updater.topology.cpus import FULL_PCPUS_ONLY
@@ -37,8 +39,7 @@ _MODELLED_OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class _Branch:
+class _Branch(NamedTuple):
     """One of the states that kubelet may be in after it has allocated for the earlier containers."""
 
     state: AllocationState
@@ -51,7 +52,7 @@ def admit(requests: PodRequests, machines: Sequence[MachineState]) -> AdmitResul
     outcomes = [
         outcome
         for machine in machines
-        for outcome in _outcomes(requests, machine, AllocationState.of(machine))
+        for outcome in Admission(requests, machine).outcomes(AllocationState.of(machine))
     ]
     branches = [outcome for outcome in outcomes if isinstance(outcome, _Branch)]
     rejections = [outcome for outcome in outcomes if isinstance(outcome, Rejection)]
@@ -59,12 +60,11 @@ def admit(requests: PodRequests, machines: Sequence[MachineState]) -> AdmitResul
     if len(reasons) + bool(branches) > 1:
         raise UndecidedError(
             f"{'it' if branches else 'kubelet refuses it, but the reason'} depends on which devices "
-            "kubelet gives "
-            "the earlier containers, or on something that was not read, "
+            "kubelet gives the earlier containers, or on something that was not read, "
             "such as the zone of an unhealthy device"
         )
     if rejections:
-        return AdmitResult(min(rejections, key=lambda one: (one.container, sorted(one.state.counts))))
+        return AdmitResult(min(rejections, key=lambda one: (one.container, one.state.sort_key())))
     placements = {
         container.name: {branch.placements[at] for branch in branches}
         for at, container in enumerate(requests.containers)
@@ -72,71 +72,87 @@ def admit(requests: PodRequests, machines: Sequence[MachineState]) -> AdmitResul
     return AdmitResult(None, placements, is_allocated_whole(requests, machines[0]))
 
 
-def states_after(
-    requests: PodRequests, machine: MachineState, state: AllocationState, varied: Set[str]
-) -> Iterator[AllocationState | Rejection]:
-    """Each state in which the next pod may find the node, as far as the `varied` resources go.
+class Admission:
+    """One pod on one machine, in any state. Making one and using it raise UndecidedError.
 
-    Raises UndecidedError.
+    Later pods can tell which of the `varied` resources it got, so kubelet's choices of those are followed.
     """
-    for outcome in _outcomes(requests, machine, state, varied):
-        yield outcome if isinstance(outcome, Rejection) else outcome.state.for_next_pod()
 
-
-def _outcomes(
-    requests: PodRequests,
-    machine: MachineState,
-    state: AllocationState,
-    of_later_pods: Set[str] = frozenset(),
-) -> Iterator[_Branch | Rejection]:
-    # Without their gate, the CPU and memory managers pass over a pod that has pod-level resources.
-    may_pin = requests.guaranteed and bool(machine.config.pod_level_managers or not requests.pod_level)
-    containers = [
-        ContainerRequests(
-            one.name,
-            one.role,
-            managed(one.amounts, machine, pinned=may_pin and one.guaranteed),
-            one.guaranteed,
+    def __init__(self, requests: PodRequests, machine: MachineState, varied: Set[str] = frozenset()) -> None:
+        config = machine.config
+        # Without their gate, the CPU and memory managers pass over a pod that has pod-level resources.
+        self._may_pin = may_pin = requests.guaranteed and bool(
+            config.pod_level_managers or not requests.pod_level
         )
-        for one in requests.containers
-    ]
-    wanted = {name for one in containers for name in one.amounts}
-    _check_limits(requests, wanted.union(managed(requests.pod_level, machine, pinned=may_pin)), machine)
-    if (
-        BY_UNCORE_CACHE in machine.config.options and machine.minor < 34
-    ):  # it picked in other ways while alpha
-        machine = replace(
-            machine, cpu_topology=machine.cpu_topology if _NEED_CORES & machine.config.options else None
-        )
-    if is_allocated_whole(requests, machine):
-        for whole in admit_whole(requests, containers, machine, state, of_later_pods):
-            yield (
-                whole
-                if isinstance(whole, Rejection)
-                else _Branch(whole[0], None, (whole[1],) * len(containers))
+        self._containers = containers = [
+            ContainerRequests(
+                one.name,
+                one.role,
+                managed(one.amounts, machine, pinned=may_pin and one.guaranteed),
+                one.guaranteed,
             )
-        return
-    branches = {_Branch(state)}
-    if machine.config.scope == "pod":
-        hints = [_choose(machine, state, total) for total in _pod_totals(containers, machine)]
-        if None in hints:
-            yield Rejection(TOPOLOGY_AFFINITY_ERROR, "", peak(containers), state)
-        branches = {_Branch(state, hint) for hint in hints if hint}
-    for index, container in enumerate(containers):
-        # Which units it gets matters only where a later container or pod has a hint of its own.
-        has_own_hint = machine.config.scope != "pod" and machine.config.policy != "none"
-        later = {name for other in containers[index + 1 :] if has_own_hint for name in other.amounts}
-        outcomes = bounded(
-            (
-                outcome
-                for branch in branches
-                for outcome in _admit_container(machine, branch, container, later | of_later_pods, may_pin)
-            ),
-            20 * MAX_BRANCHES,
+            for one in requests.containers
+        ]
+        wanted = {name for one in containers for name in one.amounts}
+        _check_limits(requests, wanted.union(managed(requests.pod_level, machine, pinned=may_pin)), machine)
+        # That option picked in other ways while it was alpha.
+        if BY_UNCORE_CACHE in config.options and machine.minor < 34 and not _NEED_CORES & config.options:
+            machine = replace(machine, cpu_topology=None)
+        self._requests, self._machine, self._varied = requests, machine, varied
+        by_pod = config.scope == "pod"
+        self._pod_hints = (
+            [Hints(machine, total) for total in _pod_totals(containers, machine)] if by_pod else []
         )
-        yield from (outcome for outcome in outcomes if isinstance(outcome, Rejection))
-        branches = set(bounded({outcome for outcome in outcomes if isinstance(outcome, _Branch)}))
-    yield from branches
+        self._hints = [] if by_pod else [Hints(machine, one.amounts) for one in containers]
+        # Which units a container gets matters only where a later one has a hint of its own.
+        with_hints = [] if by_pod or config.policy == "none" else containers
+        self._varied_after = [
+            {*varied}.union(*(later.amounts for later in with_hints[at + 1 :]))
+            for at in range(len(containers))
+        ]
+
+    def states_after(self, state: AllocationState) -> list[AllocationState | Rejection]:
+        """Each state in which the next pod may find the node."""
+        return [
+            one if isinstance(one, Rejection) else one.state.for_next_pod() for one in self.outcomes(state)
+        ]
+
+    def outcomes(self, state: AllocationState) -> list[_Branch | Rejection]:
+        """Each way in which kubelet may serve or refuse the pod."""
+        machine, containers = self._machine, self._containers
+        if is_allocated_whole(self._requests, machine):
+            return [
+                one if isinstance(one, Rejection) else _Branch(one[0], None, (one[1],) * len(containers))
+                for one in admit_whole(self._requests, containers, machine, state, self._varied)
+            ]
+        branches, rejections = [_Branch(state)], []
+        if self._pod_hints:
+            hints = {_choose(machine, one.best(state)) for one in self._pod_hints}
+            if None in hints:
+                rejections.append(Rejection(TOPOLOGY_AFFINITY_ERROR, "", peak(containers), state))
+            branches = [_Branch(state, hint) for hint in hints if hint]
+        for at in range(len(containers)):
+            served = (one for branch in branches for one in self._admit_container(at, branch))
+            outcomes = bounded(served, 20 * MAX_BRANCHES)
+            rejections += [one for one in outcomes if isinstance(one, Rejection)]
+            branches = [one for one in outcomes if isinstance(one, _Branch)]
+            if len(branches) > 1:
+                branches = bounded(dict.fromkeys(branches))
+        return [*rejections, *branches]
+
+    def _admit_container(self, at: int, branch: _Branch) -> list[_Branch | Rejection]:
+        machine, container, state = self._machine, self._containers[at], branch.state
+        hint = branch.pod_hint or _choose(machine, self._hints[at].best(state))
+        if hint is None:
+            return [Rejection(TOPOLOGY_AFFINITY_ERROR, container.name, container.amounts, state)]
+        if self._may_pin and (rejection := sharing_fault(machine, state, container, hint)):
+            return [rejection]
+        return [
+            one
+            if isinstance(one, Rejection)
+            else _Branch(one[0], branch.pod_hint, (*branch.placements, one[1]))
+            for one in allocate(machine, state, container, hint, self._varied_after[at])
+        ]
 
 
 def _pod_totals(containers: Sequence[ContainerRequests], machine: MachineState) -> list[Amounts]:
@@ -168,38 +184,13 @@ def _check_limits(requests: PodRequests, wanted: set[str], machine: MachineState
         raise UndecidedError(f"combinations of more than {MAX_ZONES_COMBINED} zones are not modelled")
 
 
-def _choose(machine: MachineState, state: AllocationState, wanted: Amounts) -> TopologyHint | None:
-    hint = best_hint(machine, state, wanted)
+def _choose(machine: MachineState, hint: TopologyHint) -> TopologyHint | None:
+    """The hint, if the policy accepts it."""
     if machine.config.policy in STRICT_POLICIES and not hint.preferred:
         return None
-    has_distances = all(machine.distances.get(zone) for zone in machine.zones)
-    if (
-        PREFER_CLOSEST in machine.config.options
-        and 1 < len(hint.zones) < len(machine.zones)
-        and not has_distances
-    ):
+    by_distance = PREFER_CLOSEST in machine.config.options and 1 < len(hint.zones) < len(machine.zones)
+    if by_distance and not all(machine.distances.get(zone) for zone in machine.zones):
         raise UndecidedError(
             f"kubelet runs with the policy option {PREFER_CLOSEST}, and the distances are not known"
         )
     return hint
-
-
-def _admit_container(
-    machine: MachineState,
-    branch: _Branch,
-    container: ContainerRequests,
-    varied: Set[str],
-    may_pin: bool,
-) -> Iterator[_Branch | Rejection]:
-    hint = branch.pod_hint or _choose(machine, branch.state, container.amounts)
-    if hint is None:
-        yield Rejection(TOPOLOGY_AFFINITY_ERROR, container.name, container.amounts, branch.state)
-        return
-    if may_pin and (rejection := sharing_fault(machine, branch.state, container, hint)):
-        yield rejection
-        return
-    for outcome in allocate(machine, branch.state, container, hint, varied):
-        if isinstance(outcome, Rejection):
-            yield outcome
-        else:
-            yield _Branch(outcome[0], branch.pod_hint, (*branch.placements, outcome[1]))

@@ -1,68 +1,72 @@
 """What is free while kubelet admits one pod, container by container."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import groupby
+from typing import NamedTuple
 
 from topo_updater.admission.cpu_assignment import CpuTopology
 from topo_updater.admission.machine_state import MachineState, Zones
 from topo_updater.topology.requests import Amounts
 
-_Key = tuple[str, Zones, bool]
-"""Resource, zones, and whether an init container of this pod had it, so that it can be used again."""
+_Counts = Mapping[Zones, int]
+"""Units by the zones that they sit on. No count is 0."""
+_Place = tuple[Zones, bool]
+"""Zones, and whether an init container of this pod had the units, so that they can be used again."""
+_NOTHING: _Counts = {}
 
 
-def within(counts: Mapping[Zones, int], mask: Zones) -> int:
+def within(counts: _Counts, mask: Zones) -> int:
     """The sum of the counts that sit on at least one zone of the mask."""
     is_outside = frozenset(mask).isdisjoint
     return sum([count for zones, count in counts.items() if not is_outside(zones)])
 
 
-@dataclass(frozen=True)
-class AllocationState:
+class AllocationState(NamedTuple):
     """The units that are left for a pod's next container. Allocating gives a new state."""
 
-    counts: frozenset[tuple[_Key, int]]
-    memory_groups: frozenset[tuple[int, Zones]]
+    free_units: Mapping[str, _Counts]
+    memory_groups: Mapping[int, Zones]
     free_cpus: frozenset[int]
+    reusable_units: Mapping[str, _Counts] = {}
     reusable_cpus: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, machine: MachineState) -> "AllocationState":
         """The state before the pod's first container."""
-        free = (
-            ((name, zones, False), count)
+        free = {
+            name: {zones: count for zones, count in pool.free.items() if count > 0}
             for name, pool in machine.pools.items()
-            for zones, count in pool.free.items()
+        }
+        return cls(free, machine.memory_groups, machine.free_cpus)
+
+    def __hash__(self) -> int:
+        units = (*self.free_units.values(), *self.reusable_units.values())
+        return hash((sum([hash(frozenset(counts.items())) for counts in units]), self.free_cpus))
+
+    def sort_key(self) -> list[tuple[str, Zones, bool, int]]:
+        """It makes a choice among states the same in every run."""
+        return sorted(
+            (name, zones, again, count)
+            for again, units in ((False, self.free_units), (True, self.reusable_units))
+            for name, counts in units.items()
+            for zones, count in counts.items()
         )
-        counts = frozenset(entry for entry in free if entry[1] > 0)
-        return cls(counts, frozenset(machine.memory_groups.items()), machine.free_cpus)
 
     def for_next_pod(self) -> "AllocationState":
         """The state once the pod is admitted. What only its init containers had stays with it."""
-        counts = frozenset(entry for entry in self.counts if not entry[0][2])
-        return AllocationState(counts, self.memory_groups, self.free_cpus)
+        return AllocationState(self.free_units, self.memory_groups, self.free_cpus)
 
-    @cached_property
-    def _by_resource(self) -> dict[tuple[str, bool], dict[Zones, int]]:
-        index: dict[tuple[str, bool], dict[Zones, int]] = defaultdict(dict)
-        for (resource, zones, again), count in self.counts:
-            index[resource, again][zones] = count
-        return index
+    def free(self, resource: str) -> _Counts:
+        """The units that no container has."""
+        return self.free_units.get(resource, _NOTHING)
 
-    def free(self, resource: str) -> Mapping[Zones, int]:
-        """The units that no container has, by their zones."""
-        return self._by_resource[resource, False]
+    def reusable(self, resource: str) -> _Counts:
+        """The units that only an init container of this pod had."""
+        return self.reusable_units.get(resource, _NOTHING)
 
-    def reusable(self, resource: str) -> Mapping[Zones, int]:
-        """The units that only an init container of this pod had, by their zones."""
-        return self._by_resource[resource, True]
-
-    def usable(self, resource: str) -> Mapping[Zones, int]:
+    def usable(self, resource: str) -> _Counts:
         """The free and the reusable units together."""
-        free, reusable = self.free(resource), self.reusable(resource)
+        free, reusable = self.free(resource), self.reusable_units.get(resource)
         return Counter(free) + Counter(reusable) if reusable else free
 
     def total(self, resource: str) -> int:
@@ -71,66 +75,77 @@ class AllocationState:
 
     def allocate(self, resource: str, wanted: int, mask: Zones, *, init: bool) -> Iterator["AllocationState"]:
         """Takes CPUs or devices. It gives one state for each way in which kubelet may pick them."""
-
-        def rank(key: _Key) -> tuple[bool, bool, bool]:
-            _, zones, again = key
+        tiers: dict[tuple[bool, bool, bool], list[tuple[_Place, int]]] = {}
+        is_outside = frozenset(mask).isdisjoint
+        for again, counts in ((False, self.free(resource)), (True, self.reusable(resource))):
             # The device manager hands out what an init container had first. The CPU manager does not care.
-            return not again and resource != "cpu", set(mask).isdisjoint(zones), not zones
-
-        entries = sorted(entry for entry in self.counts if entry[0][0] == resource)
-        taken: dict[_Key, int] = {}
-        for _, tier in groupby(sorted(entries, key=lambda one: rank(one[0])), lambda one: rank(one[0])):
-            equals = list(tier)
-            if (in_tier := sum(count for _, count in equals)) >= wanted:
-                yield from (self._without(taken | split, init) for split in _splits(equals, wanted))
+            is_later = not again and resource != "cpu"
+            for zones, count in counts.items():
+                tiers.setdefault((is_later, is_outside(zones), not zones), []).append(((zones, again), count))
+        taken: dict[_Place, int] = {}
+        for rank in sorted(tiers):
+            equals = sorted(tiers[rank])
+            if (in_tier := sum([count for _, count in equals])) >= wanted:
+                for split in _splits(equals, wanted, in_tier):
+                    yield self._without(resource, taken | split, init)
                 return
             taken |= equals
             wanted -= in_tier
 
     def allocate_cpus(self, cpus: frozenset[int], topology: CpuTopology, *, init: bool) -> "AllocationState":
         """Takes exactly these CPUs."""
-        taken = Counter[_Key](("cpu", (topology.cpus[cpu].zone,), cpu in self.reusable_cpus) for cpu in cpus)
+        taken = Counter[_Place]([((topology.cpus[cpu].zone,), cpu in self.reusable_cpus) for cpu in cpus])
         reusable = self.reusable_cpus | cpus if init else self.reusable_cpus - cpus
-        return replace(self._without(taken, init), free_cpus=self.free_cpus - cpus, reusable_cpus=reusable)
+        return self._without("cpu", taken, init)._replace(
+            free_cpus=self.free_cpus - cpus, reusable_cpus=reusable
+        )
 
     def released(self, resource: str) -> "AllocationState":
         """The state if an init container's units of one resource were free again."""
-        counts: Counter[_Key] = Counter()
-        for (name, zones, again), count in self.counts:
-            counts[name, zones, again and name != resource] += count
-        return replace(self, counts=frozenset(counts.items()))
+        return self._with(resource, self.usable(resource), _NOTHING, self.memory_groups)
 
     def allocate_memory(self, wanted: Amounts, mask: Zones, *, init: bool) -> "AllocationState":
         """Takes memory and hugepages from the zones of the mask, the lowest zone first."""
-        counts = defaultdict(int, self.counts)
+        state, groups = self, {**self.memory_groups, **dict.fromkeys(mask, mask)}
         for resource, size in wanted.items():
-            left = max(0, size - counts[resource, mask, True])
-            counts[resource, mask, True] += left if init else -size
+            free, reusable = {**self.free(resource)}, {**self.reusable(resource)}
+            left = max(0, size - reusable.get(mask, 0))
+            _add(reusable, mask, left if init else -size)
             for zone in mask:
-                part = min(left, counts[resource, (zone,), False])
-                counts[resource, (zone,), False] -= part
+                part = min(left, free.get((zone,), 0))
+                _add(free, (zone,), -part)
                 left -= part
-        groups = dict(self.memory_groups) | dict.fromkeys(mask, mask)
-        return AllocationState(
-            _positive(counts), frozenset(groups.items()), self.free_cpus, self.reusable_cpus
-        )
+            state = state._with(resource, free, reusable, groups)
+        return state
 
-    def _without(self, taken: Mapping[_Key, int], init: bool) -> "AllocationState":
-        counts = defaultdict(int, self.counts)
-        for (resource, zones, again), count in taken.items():
-            counts[resource, zones, again] -= count
-            counts[resource, zones, True] += count if init else 0
-        return AllocationState(_positive(counts), self.memory_groups, self.free_cpus, self.reusable_cpus)
+    def _without(self, resource: str, taken: Mapping[_Place, int], init: bool) -> "AllocationState":
+        free, reusable = {**self.free(resource)}, {**self.reusable(resource)}
+        for (zones, again), count in taken.items():
+            _add(reusable if again else free, zones, -count)
+            if init:
+                _add(reusable, zones, count)
+        return self._with(resource, free, reusable, self.memory_groups)
+
+    def _with(
+        self, resource: str, free: _Counts, reusable: _Counts, groups: Mapping[int, Zones]
+    ) -> "AllocationState":
+        again = {**self.reusable_units, resource: reusable}
+        if not reusable:  # so that equal states compare equal
+            del again[resource]
+        free_units = {**self.free_units, resource: free}
+        return AllocationState(free_units, groups, self.free_cpus, again, self.reusable_cpus)
 
 
-def _positive(counts: Mapping[_Key, int]) -> frozenset[tuple[_Key, int]]:
-    return frozenset([entry for entry in counts.items() if entry[1] > 0])
+def _add(counts: dict[Zones, int], zones: Zones, change: int) -> None:
+    if (count := counts.get(zones, 0) + change) > 0:
+        counts[zones] = count
+    else:
+        counts.pop(zones, None)
 
 
-def _splits(entries: Sequence[tuple[_Key, int]], wanted: int) -> Iterator[dict[_Key, int]]:
-    if not entries:
-        yield {}
-        return
-    (key, count), rest = entries[0], entries[1:]
-    for here in range(max(0, wanted - sum(other for _, other in rest)), min(count, wanted) + 1):
-        yield from ({key: here, **split} for split in _splits(rest, wanted - here))
+def _splits(entries: Sequence[tuple[_Place, int]], wanted: int, total: int) -> Iterator[dict[_Place, int]]:
+    """Each way to take `wanted` of the `total` units that the entries have."""
+    (place, count), rest = entries[0], entries[1:]
+    for here in range(max(0, wanted - (total - count)), min(count, wanted) + 1):
+        for split in _splits(rest, wanted - here, total - count) if here < wanted else ({},):
+            yield {place: here, **split}

@@ -1,11 +1,9 @@
 """Says in words, and zone by zone, why kubelet's managers refuse a pod."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from topo_updater.admission.allocation_state import within
 from topo_updater.admission.decision import TOPOLOGY_AFFINITY_ERROR, Rejection
-from topo_updater.admission.hints import best_hint, splits_a_group
+from topo_updater.admission.hints import Hints, splits_a_group
 from topo_updater.admission.machine_state import MachineState
 from topo_updater.admission.totals import InsufficientResource
 from topo_updater.topology.requests import PodRequests
@@ -32,7 +30,7 @@ def cause_of(
     if not any(map(is_memory, rejection.wanted)):
         return cause
     if grouped := [
-        zone_name(zone) for zone, group in sorted(rejection.state.memory_groups) if len(group) > 1
+        zone_name(zone) for zone, group in sorted(rejection.state.memory_groups.items()) if len(group) > 1
     ]:
         return f"{cause}. Memory of {', '.join(grouped)} is in use across zones, so none of them serves alone"
     only_memory = all(is_memory(one.resource) for one in short)
@@ -47,7 +45,7 @@ def _tie(rejection: Rejection, requests: PodRequests, machine: MachineState) -> 
     tied = [name for name in sorted(rejection.wanted) if not is_memory(name) and any(state.reusable(name))]
     for name in tied:
         state = state.released(name)
-    if not (tied and best_hint(machine, state, rejection.wanted).preferred):
+    if not (tied and Hints(machine, rejection.wanted).best(state).preferred):
         return ""
     earlier = requests.containers[: [one.name for one in requests.containers].index(rejection.container)]
     inits = " and ".join(one.name for one in earlier if one.role == "init" and one.amounts.keys() & {*tied})
@@ -66,14 +64,18 @@ def short_resources(
 ) -> Iterator[InsufficientResource]:
     """What each zone, or else the node, lacks for the refused container."""
     is_unaligned = rejection.reason == TOPOLOGY_AFFINITY_ERROR
+    by_zone = {
+        name: any(machine.pools[name].size) and (is_unaligned or is_memory(name)) for name in rejection.wanted
+    }
+    usable = {name: rejection.state.usable(name) for name in sorted(rejection.wanted)}
     for zone in (*machine.zones, None):
-        for name, wanted in sorted(rejection.wanted.items()):
-            usable = rejection.state.usable(name)
-            by_zone = any(machine.pools[name].size) and (is_unaligned or is_memory(name))
-            free = rejection.state.total(name) if zone is None else within(usable, (zone,))
-            if free < wanted and by_zone == (zone is not None):
-                holders: Counter[str] = Counter()
+        for name, counts in usable.items():
+            if by_zone[name] == (zone is None):
+                continue
+            free = sum([count for zones, count in counts.items() if zone is None or zone in zones])
+            if free < (wanted := rejection.wanted[name]):
+                holders: dict[str, int] = {}
                 for held in usage.allocations:
                     if held.resource == name and (zone is None or zone in held.zones):
-                        holders[held.pod] += held.amount
+                        holders[held.pod] = holders.get(held.pod, 0) + held.amount
                 yield InsufficientResource(name, wanted, free, holders, zone)

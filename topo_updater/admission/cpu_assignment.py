@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, combinations
 from typing import Literal, NamedTuple, get_args
 
 from topo_updater.topology.cpus import FULL_PCPUS_ONLY, zone_of_cpus
-from topo_updater.topology.snapshot import Snapshot
+from topo_updater.topology.snapshot import Core, Snapshot
 
 ALIGN_BY_SOCKET = "align-by-socket"
 ACROSS_CORES = "distribute-cpus-across-cores"
@@ -27,7 +27,7 @@ class Cpu(NamedTuple):
     core: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CpuTopology:
     """The machine's online CPUs, reserved ones included, and kubelet's policy options."""
 
@@ -36,18 +36,8 @@ class CpuTopology:
 
     @classmethod
     def of(cls, snapshot: Snapshot, options: Set[str]) -> "CpuTopology":
-        """It has no CPUs where the Snapshot has no cores."""
-        zone_of = zone_of_cpus(snapshot.machine)
-        in_zone = Counter(zone_of.values())
-        in_cache = Counter(core.l3_cache for core in snapshot.cores for _ in core.cpus)
-        cpus = {}
-        for core in snapshot.cores:
-            for cpu in core.cpus & zone_of.keys():
-                # kubelet sees no cache where one spans exactly a zone, and goes by the socket.
-                is_seen = in_cache[core.l3_cache] != in_zone[zone_of[cpu]]
-                cache = core.l3_cache if is_seen and core.l3_cache is not None else core.socket
-                cpus[cpu] = Cpu(zone_of[cpu], core.socket, cache, min(core.cpus))
-        return cls(cpus, options)
+        """It has no CPUs where the Snapshot has no cores. Equal machines share one, and so its picks."""
+        return _topology(tuple(zone_of_cpus(snapshot.machine).items()), snapshot.cores, frozenset(options))
 
     @cached_property
     def whole(self) -> dict[_Level, dict[int, list[int]]]:
@@ -81,12 +71,12 @@ class CpuTopology:
             self.whole["socket"][one] for one in sockets
         ]
         aligned = usable.intersection(chain(*groups))
-        first = self._take(aligned, min(count, len(aligned)))
-        return frozenset(first | self._take(usable - first, count - len(first)))
+        if len(aligned) >= count:
+            return frozenset(_picked(self, tuple(sorted(aligned)), count))
+        return aligned.union(_picked(self, tuple(sorted(usable - aligned)), count - len(aligned)))
 
-    def _take(self, free: Set[int], count: int) -> set[int]:
-        if not count:
-            return set()
+    def take(self, free: Set[int], count: int) -> set[int]:
+        """The policy's choice of `count` of these CPUs."""
         if ACROSS_NUMA in self.options and (steps := self._even_split(free, count)):
             taken: set[int] = set()
             for zone, share in steps:
@@ -126,6 +116,29 @@ class CpuTopology:
             if best := min(splits, key=unevenness, default=None):
                 return best
         return []
+
+
+@lru_cache(maxsize=4)
+def _topology(
+    zones: tuple[tuple[int, int], ...], cores: tuple[Core, ...], options: frozenset[str]
+) -> CpuTopology:
+    zone_of = dict(zones)
+    in_zone = Counter(zone_of.values())
+    in_cache = Counter(core.l3_cache for core in cores for _ in core.cpus)
+    cpus = {}
+    for core in cores:
+        for cpu in core.cpus & zone_of.keys():
+            # kubelet sees no cache where one spans exactly a zone, and goes by the socket.
+            is_seen = in_cache[core.l3_cache] != in_zone[zone_of[cpu]]
+            cache = core.l3_cache if is_seen and core.l3_cache is not None else core.socket
+            cpus[cpu] = Cpu(zone_of[cpu], core.socket, cache, min(core.cpus))
+    return CpuTopology(cpus, options)
+
+
+@lru_cache(maxsize=256)
+def _picked(topology: CpuTopology, free: tuple[int, ...], count: int) -> tuple[int, ...]:
+    """Picking is the slowest step, and most zones are as they were. Tuples take less memory than sets."""
+    return tuple(topology.take(set(free), count))
 
 
 def _splits(

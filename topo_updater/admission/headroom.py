@@ -1,6 +1,6 @@
 """How many more pods of one kind a node takes: kubelet's managers and the Node's totals together."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -9,11 +9,16 @@ from topo_updater.admission.decision import Rejection, UndecidedError, bounded
 from topo_updater.admission.machine_state import MachineState
 from topo_updater.admission.node_view import NO_USAGE, NodeView
 from topo_updater.admission.pod_level import is_allocated_whole
-from topo_updater.admission.prediction import requests_for_kubelet, served_by_dra
+from topo_updater.admission.prediction import (
+    check_kubelet_is_known,
+    dra_doubt,
+    requests_for_kubelet,
+    served_by_dra,
+)
 from topo_updater.admission.repetition import admit_repeatedly, states_with
-from topo_updater.admission.totals import allocatable_of, is_plugin_resource
+from topo_updater.admission.totals import absent_resources, allocatable_of, is_plugin_resource
 from topo_updater.parsing.text import printable, some
-from topo_updater.topology.requests import PodRequests, is_extended
+from topo_updater.topology.requests import PodRequests
 from topo_updater.topology.static_pods import identified_pods
 
 _MAX_MACHINE_STATES = 32
@@ -44,7 +49,7 @@ class _Node:
 
     def __init__(self, kinds: Sequence[PodRequests], node: NodeView, bound: Iterable[PodRequests]) -> None:
         self._snapshot = snapshot = node.snapshot
-        self._as_seen(PodRequests((), False))
+        check_kubelet_is_known(snapshot)
         if snapshot.node_allocatable is None or node.requested is None:
             raise UndecidedError("the Node was not read")
         waiting = [*map(self._as_seen, bound)]
@@ -52,9 +57,10 @@ class _Node:
         machines = bounded(node.machines(wanted), _MAX_MACHINE_STATES)
         self._starts = [(machine, states_with(machine, waiting)) for machine in machines]
         listed = [pod.requests for pod in identified_pods(snapshot) if not pod.finished]
-        self._left = Counter(allocatable_of(snapshot))
+        self._left = defaultdict(int, allocatable_of(snapshot))
         for amounts in (node.requested, *listed, *(requests.total() for requests in waiting)):
-            self._left.subtract(amounts)
+            for name, amount in amounts.items():
+                self._left[name] -= amount
         self._left["pods"] -= len(listed) + len(waiting)
 
     def headroom(self, requests: PodRequests, most: int | None) -> Headroom:
@@ -81,10 +87,10 @@ class _Node:
         # The device manager decides on a plugin's resource, and the Node may be ten seconds behind it.
         if not is_allocated_whole(requests, self._starts[0][0]):
             wanted = {name: n for name, n in wanted.items() if not is_plugin_resource(name, snapshot)}
-        if lacking := {name for name in wanted if is_extended(name)} - allocatable_of(snapshot).keys():
-            if not snapshot.dra.is_complete:
-                raise UndecidedError(f"DRA may serve {some(lacking)}, and its objects were not read")
-            return 0, f"the Node has no {some(lacking)}"
+        if absent := absent_resources(wanted, snapshot):
+            if doubt := dra_doubt(absent, snapshot):
+                raise UndecidedError(doubt)
+            return 0, f"the Node has no {some(absent)}"
         pods, name = min((max(0, self._left[name]) // amount, name) for name, amount in wanted.items())
         return pods, f"the Node's allocatable {printable(name, 80)} would be exceeded"
 

@@ -1,9 +1,10 @@
 """What kubelet's device, CPU and memory managers do for one container, once its hint is chosen."""
 
-from collections.abc import Iterator, Set
-from itertools import islice
+from collections.abc import Set
+from itertools import chain
 
 from topo_updater.admission.allocation_state import AllocationState, within
+from topo_updater.admission.cpu_assignment import ALIGN_BY_SOCKET
 from topo_updater.admission.decision import (
     SMT_ALIGNMENT_ERROR,
     UNEXPECTED_ADMISSION_ERROR,
@@ -11,7 +12,7 @@ from topo_updater.admission.decision import (
     Rejection,
     bounded,
 )
-from topo_updater.admission.hints import TopologyHint, memory_hints, splits_a_group
+from topo_updater.admission.hints import MemoryHints, TopologyHint, splits_a_group
 from topo_updater.admission.machine_state import MachineState, Zones
 from topo_updater.topology.cpus import FULL_PCPUS_ONLY
 from topo_updater.topology.requests import Amounts, ContainerRequests
@@ -39,36 +40,33 @@ def allocate(
     container: ContainerRequests,
     hint: TopologyHint,
     varied: Set[str],
-) -> Iterator[tuple[AllocationState, Placement] | Rejection]:
+) -> list[tuple[AllocationState, Placement] | Rejection]:
     """Each state that may follow. kubelet's choices are followed only for the `varied` resources."""
     wanted, init = container.amounts, container.role == "init"
-    memory = {name: size for name, size in wanted.items() if is_memory(name)}
-    units = {name: count for name, count in wanted.items() if name not in memory}
+    memory, units = dict[str, int](), dict[str, int]()
+    for name, amount in wanted.items():
+        (memory if is_memory(name) else units)[name] = amount
     lacking = [name for name, count in units.items() if state.total(name) < count]
     # The managers act in the order devices, CPUs, memory, and the first that fails gives the reason.
     if not any(map(is_device, lacking)) and (cause := _smt_fault(machine, state, units.get("cpu", 0))):
-        yield Rejection(SMT_ALIGNMENT_ERROR, container.name, wanted, state, cause)
-        return
+        return [Rejection(SMT_ALIGNMENT_ERROR, container.name, wanted, state, cause)]
     memory_zones = _place_memory(machine, state, memory, hint) if memory else ()
     if lacking or memory_zones is None:
-        yield Rejection(UNEXPECTED_ADMISSION_ERROR, container.name, wanted, state)
-        return
+        return [Rejection(UNEXPECTED_ADMISSION_ERROR, container.name, wanted, state)]
     is_bound = memory or any(any(machine.pools[name].size) for name in units)
     state = state.allocate_memory(memory, memory_zones, init=init) if memory else state
     cpus, zones = frozenset[int](), set(hint.zones)
     if "cpu" in units and (topology := machine.cpu_topology):
         cpus = topology.allocate(state.free_cpus | state.reusable_cpus, units.pop("cpu"), hint.zones)
         state = state.allocate_cpus(cpus, topology, init=init)
-        zones |= topology.grouped("zone", cpus).keys()  # align-by-socket takes from the whole socket
+        if ALIGN_BY_SOCKET in machine.config.options:  # it takes from the whole socket
+            zones |= topology.grouped("zone", cpus).keys()
     states = [state]
     for name, count in units.items():
-        ways = (
-            islice(one.allocate(name, count, hint.zones, init=init), None if name in varied else 1)
-            for one in states
-        )
-        states = bounded(one for options in ways for one in options)
+        ways = (one.allocate(name, count, hint.zones, init=init) for one in states)
+        states = bounded(chain.from_iterable(ways)) if name in varied else [*map(next, ways)]
     placement = Placement(tuple(sorted(zones)) if hint.zones and hint.preferred and is_bound else (), cpus)
-    yield from ((one, placement) for one in states)
+    return [(one, placement) for one in states]
 
 
 def _smt_fault(machine: MachineState, state: AllocationState, cpus: int) -> str:
@@ -97,8 +95,7 @@ def _place_memory(
 ) -> Zones | None:
     """The memory manager widens a choice that is too small, but not from a preferred one to any other."""
     if not hint.zones or any(within(state.free(name), hint.zones) < size for name, size in wanted.items()):
-        wider = (one for one in memory_hints(machine, state, wanted) if set(hint.zones) <= set(one.zones))
-        best = next(wider, None)
+        best = MemoryHints(machine, wanted).widened(state, hint.zones)
         if best is None or (hint.preferred and not best.preferred):
             return None
         hint = best

@@ -35,9 +35,11 @@ class NodeView:
     @classmethod
     def of(cls, snapshot: Snapshot, rules: Rules | None = None) -> "NodeView":
         """kubelet excludes nothing, and does not align what we placed."""
+        state = snapshot.state
+        in_state = {*(state.cpus or ()), *(state.devices or ()), *(state.memory or ())}
         # Most pods hold nothing of their own, and count only towards the totals.
         holders = replace(
-            snapshot, pods=tuple(one for one in identified_pods(snapshot) if _may_hold(one, snapshot))
+            snapshot, pods=tuple(one for one in identified_pods(snapshot) if _may_hold(one, in_state))
         )
         usage = cache(
             partial(
@@ -63,7 +65,5 @@ class NodeView:
         )
 
 
-def _may_hold(pod: Pod, snapshot: Snapshot) -> bool:
-    state = snapshot.state
-    in_state = any(pod.uid in (held or ()) for held in (state.cpus, state.devices, state.memory))
-    return in_state or any(one.cpus or one.devices or one.memory for one in pod.all_resources)
+def _may_hold(pod: Pod, in_state: Set[str]) -> bool:
+    return pod.uid in in_state or any(one.cpus or one.devices or one.memory for one in pod.all_resources)

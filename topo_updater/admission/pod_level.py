@@ -16,7 +16,7 @@ from topo_updater.admission.decision import (
     Rejection,
     UndecidedError,
 )
-from topo_updater.admission.hints import TopologyHint, best_hint, splits_a_group
+from topo_updater.admission.hints import Hints, TopologyHint, splits_a_group
 from topo_updater.admission.machine_state import MachineState
 from topo_updater.admission.managers import allocate, is_device, managed
 from topo_updater.topology.requests import ContainerRequests, PodRequests, peak
@@ -43,7 +43,7 @@ def admit_whole(
     """Each state that may follow. `containers` have what the managers would allocate to each."""
     pool = managed(requests.pod_level, machine, pinned=requests.guaranteed)
     devices = {name: count for name, count in peak(containers).items() if is_device(name)}
-    wanted, hint = pool | devices, best_hint(machine, state, pool | devices)
+    wanted, hint = pool | devices, Hints(machine, pool | devices).best(state)
     used_up = [name for name, size in pool.items() if _leaves_nothing(containers, name, size)]
     cause = (
         used_up and f"gives all its {used_up[0]} to Guaranteed containers, which leaves none for the others"
@@ -56,7 +56,7 @@ def admit_whole(
     taken = {
         name: size for name, size in pool.items() if not used_up or (name == "cpu" and name not in used_up)
     }
-    outcomes = list(allocate(machine, state, ContainerRequests("", "app", taken), hint, varied))
+    outcomes = allocate(machine, state, ContainerRequests("", "app", taken), hint, varied)
     served = [one for one in outcomes if not isinstance(one, Rejection)]
     if not served:
         return outcomes
@@ -78,9 +78,9 @@ def sharing_fault(
     machine: MachineState, state: AllocationState, container: ContainerRequests, hint: TopologyHint
 ) -> Rejection | None:
     """The memory manager of 1.36 also places a container that is not Guaranteed, and can fail at that."""
-    has_no_affinity = not hint.zones or (machine.config.policy, len(machine.zones)) == ("single-numa-node", 1)
     if container.guaranteed or "memory" not in machine.pools:
         return None
+    has_no_affinity = not hint.zones or (machine.config.policy, len(machine.zones)) == ("single-numa-node", 1)
     if not (has_no_affinity or (len(hint.zones) > 1 and splits_a_group(state, hint.zones))):
         return None
     if machine.minor > 36:

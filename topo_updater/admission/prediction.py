@@ -17,10 +17,15 @@ from topo_updater.admission.decision import (
 )
 from topo_updater.admission.manifests import CRITICAL_PRIORITY, PodManifest
 from topo_updater.admission.node_view import NodeView
-from topo_updater.admission.totals import InsufficientResource, insufficient_resources, is_plugin_resource
+from topo_updater.admission.totals import (
+    InsufficientResource,
+    absent_resources,
+    insufficient_resources,
+    is_plugin_resource,
+)
 from topo_updater.findings import Kind
 from topo_updater.parsing.text import some
-from topo_updater.topology.requests import PodRequests, is_extended
+from topo_updater.topology.requests import PodRequests
 from topo_updater.topology.snapshot import Snapshot
 from topo_updater.topology.static_pods import identified_pods, lacks_mirror_pod
 from topo_updater.topology.usage import NodeUsage, zone_name
@@ -51,6 +56,7 @@ def predict(manifest: PodManifest, node: NodeView) -> Prediction:
     snapshot = node.snapshot
     for_dra = _requests_for_dra(manifest, snapshot)
     try:
+        check_kubelet_is_known(snapshot)
         requests = requests_for_kubelet(manifest.requests, snapshot, for_dra)
         machines = bounded(node.machines(requests.total().keys()), MAX_MACHINE_STATES)
         result = admit(requests, machines)
@@ -68,16 +74,13 @@ def predict(manifest: PodManifest, node: NodeView) -> Prediction:
     allocated_here = manifest.served_by_dra if manifest.node_name in ("", snapshot.node_name) else frozenset()
     if manifest.has_claims or for_dra - allocated_here:
         return replace(prediction, verdict="unknown", cause=_unchecked_claims(node.usage()))
-    lacking = {name for name in requests.total() if is_extended(name)} - {*(snapshot.node_allocatable or ())}
-    if lacking and not snapshot.dra.is_complete:
-        return Prediction("unknown", f"DRA may serve {some(lacking)}, and its objects were not read")
+    if doubt := dra_doubt(absent_resources(requests.total(), snapshot), snapshot):
+        return Prediction("unknown", doubt)
     return prediction
 
 
-def requests_for_kubelet(
-    requests: PodRequests, snapshot: Snapshot, for_dra: Set[tuple[str, str]]
-) -> PodRequests:
-    """The requests as this kubelet sees them. Raises UndecidedError if too little is known of it."""
+def check_kubelet_is_known(snapshot: Snapshot) -> None:
+    """Raises UndecidedError if too little is known of kubelet to predict anything."""
     if snapshot.allocatable is None:
         raise UndecidedError("kubelet was not reached")
     if snapshot.config is None:
@@ -85,12 +88,25 @@ def requests_for_kubelet(
     for finding in snapshot.findings:
         if finding.kind in MODEL_DOUBTS:
             raise UndecidedError(finding.message)
+
+
+def requests_for_kubelet(
+    requests: PodRequests, snapshot: Snapshot, for_dra: Set[tuple[str, str]]
+) -> PodRequests:
+    """The requests as this kubelet sees them. Raises UndecidedError."""
     if lingering := {name for _, name in for_dra if is_plugin_resource(name, snapshot)}:
         raise UndecidedError(f"DRA serves {some(lingering)}, but kubelet still knows its device plugin")
     requests = requests.without(for_dra)
     return (
         requests.without_pod_level() if snapshot.kubelet_minor and snapshot.kubelet_minor < 34 else requests
     )
+
+
+def dra_doubt(absent: Set[str], snapshot: Snapshot) -> str:
+    """Why a pod may run although the Node lacks these resources, or an empty string."""
+    if absent and not snapshot.dra.is_complete:
+        return f"DRA may serve {some(absent)}, and its objects were not read"
+    return ""
 
 
 def _requests_for_dra(manifest: PodManifest, snapshot: Snapshot) -> set[tuple[str, str]]:

@@ -69,7 +69,7 @@ def _holders(prediction: Prediction, namespace: str) -> Iterator[str]:
     for short in prediction.short:
         by_resource.setdefault(short.resource, []).append(short)
     for name, shortages in by_resource.items():
-        held = sum((one.holders for one in shortages), Counter[str]())
+        held = sum((Counter(one.holders) for one in shortages), Counter[str]())
         own = [(pod, n) for pod, n in held.most_common() if pod.startswith(f"{namespace}/")][:3]
         parts = [f"{pod.partition('/')[2]} ({amount_text(name, n / shortages[0].scale)})" for pod, n in own]
         if others := len(held) - len(own):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from topo_updater.admission.admit import states_after
+from topo_updater.admission.admit import Admission
 from topo_updater.admission.allocation_state import AllocationState
 from topo_updater.admission.decision import Rejection, UndecidedError, bounded
 from topo_updater.admission.machine_state import MachineState
@@ -28,10 +28,11 @@ def states_with(machine: MachineState, bound: Iterable[PodRequests]) -> set[Allo
     """The states that may follow once kubelet has decided on these pods. Raises UndecidedError."""
     states = {AllocationState.of(machine)}
     for requests in bound:
+        admission = Admission(requests, machine, _varied(machine, pins_memory=True))
         after = (
             state if isinstance(outcome, Rejection) else outcome
             for state in states
-            for outcome in states_after(requests, machine, state, _varied(machine, pins_memory=True))
+            for outcome in admission.states_after(state)
         )
         states = set(bounded(set(after), MAX_STATES))
     return states
@@ -44,20 +45,20 @@ def admit_repeatedly(
     varied = _varied(machine, pins_memory=requests.guaranteed)
     if _only_counts_cpus(requests, machine, varied):
         machine = replace(machine, cpu_topology=None)
-    for admitted in range(most):
-        if len(states) > MAX_STATES:
-            return Repetition(
-                admitted, UndecidedError("kubelet has too many ways to place them to follow all")
-            )
-        try:
-            outcomes = [one for state in states for one in states_after(requests, machine, state, varied)]
-        except UndecidedError as error:
-            return Repetition(admitted, error)
-        if rejections := [one for one in outcomes if isinstance(one, Rejection)]:
-            return Repetition(admitted, min(rejections, key=lambda one: sorted(one.state.counts)))
-        before, states = states, {one for one in outcomes if isinstance(one, AllocationState)}
-        if states == before:  # the managers give such a pod nothing
-            break
+    admitted = 0
+    try:
+        admission = Admission(requests, machine, varied)
+        for admitted in range(most):
+            if len(states) > MAX_STATES:
+                raise UndecidedError("kubelet has too many ways to place them to follow all")
+            outcomes = [one for state in states for one in admission.states_after(state)]
+            if rejections := [one for one in outcomes if isinstance(one, Rejection)]:
+                return Repetition(admitted, min(rejections, key=lambda one: one.state.sort_key()))
+            before, states = states, {one for one in outcomes if isinstance(one, AllocationState)}
+            if states == before:  # the managers give such a pod nothing
+                break
+    except UndecidedError as error:
+        return Repetition(admitted, error)
     return Repetition(most)
 
 

@@ -1,13 +1,13 @@
 """kubelet's second check, after alignment: the pod's requests against the Node's allocatable."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from topo_updater.admission.node_view import NodeView
 from topo_updater.topology.requests import PodRequests, is_extended
-from topo_updater.topology.snapshot import Pod, Snapshot
+from topo_updater.topology.snapshot import Pod, Resources, Snapshot
 
+_NOTHING = Resources()
 _ORDER = ("pods", "cpu", "memory", "ephemeral-storage")
 
 
@@ -17,7 +17,7 @@ class InsufficientResource(NamedTuple):
     resource: str
     wanted: int
     free: int
-    holders: Counter[str]
+    holders: Mapping[str, int]
     zone: int | None = None
     scale: int = 1
     """1000 where the amounts are thousandths of a CPU."""
@@ -38,9 +38,15 @@ def insufficient_resources(
         is_ignored = is_extended(name) and name not in allocatable
         if is_ignored or (is_plugin_resource(name, snapshot) and not with_devices):
             continue
-        holders = +Counter({pod.key: 1 if name == "pods" else pod.requests.get(name, 0) for pod in live})
-        if wanted[name] > (free := max(0, allocatable.get(name, 0) - holders.total() - unnamed.get(name, 0))):
+        holders = {pod.key: n for pod in live if (n := 1 if name == "pods" else pod.requests.get(name))}
+        free = max(0, allocatable.get(name, 0) - sum(holders.values()) - unnamed.get(name, 0))
+        if wanted[name] > free:
             yield InsufficientResource(name, wanted[name], free, holders, scale=1000 if name == "cpu" else 1)
+
+
+def absent_resources(names: Iterable[str], snapshot: Snapshot) -> set[str]:
+    """The extended resources among these that the Node does not have."""
+    return {name for name in names if is_extended(name) and name not in (snapshot.node_allocatable or ())}
 
 
 def allocatable_of(snapshot: Snapshot) -> dict[str, int]:
@@ -50,7 +56,4 @@ def allocatable_of(snapshot: Snapshot) -> dict[str, int]:
 
 def is_plugin_resource(name: str, snapshot: Snapshot) -> bool:
     """Whether kubelet knows the name as a device plugin's."""
-    return name in {
-        *snapshot.state.registered,
-        *(snapshot.allocatable.devices if snapshot.allocatable else ()),
-    }
+    return name in snapshot.state.registered or name in (snapshot.allocatable or _NOTHING).devices

@@ -42,12 +42,12 @@ class SlotCounter:
         if pods is None:
             why = "the node's pods were not read from the API server"
             return SlotCounts({name: Slots(shape, limit=why) for name, shape in shapes.items()})
-        live, unseen = (
+        live, offered = (
             {key: pod for key, pod in pods.items() if not pod.finished},
-            unseen_pods(snapshot, pods),
+            snapshot.allocatable or Resources(),
         )
-        known = (_as_admitted(pod, live.get(pod.key), snapshot) for pod in snapshot.pods)
-        listed = [*filter(None, known), *unseen]
+        known = (_as_admitted(pod, live.get(pod.key), offered, snapshot) for pod in snapshot.pods)
+        listed = [*filter(None, known), *unseen_pods(snapshot, pods)]
         uids = {pod.uid for pod in listed}
         self._once_listed = uids | (self._once_listed & {pod.uid for pod in live.values() if pod.admitted})
         bound = [pod for pod in live.values() if pod.uid not in self._once_listed and not pod.static]
@@ -112,12 +112,12 @@ def unseen_pods(snapshot: Snapshot, pods: Mapping[str, ApiPod]) -> list[Pod]:
     return [pod for pod in snapshot.pods if not (pod.uid or pod.key in pods or _is_static(pod, snapshot))]
 
 
-def _as_admitted(pod: Pod, api_pod: ApiPod | None, snapshot: Snapshot) -> Pod | None:
+def _as_admitted(pod: Pod, api_pod: ApiPod | None, offered: Resources, snapshot: Snapshot) -> Pod | None:
     """A pod of List, or None if it has ended since, or if kubelet has not finished admitting it."""
     if api_pod is None:
         return pod if _is_static(pod, snapshot) and not pod.finished else None
     is_another = pod.uid not in ("", api_pod.uid)
-    if is_another or lacks_requests(pod, api_pod, snapshot.allocatable or Resources()):
+    if is_another or lacks_requests(pod, api_pod, offered):
         return None
     return Pod(
         pod.namespace,

@@ -30,7 +30,8 @@ API_VERSION = "topology.node.k8s.io/v1alpha2"
 NRT_PLURAL = "noderesourcetopologies"
 NRT_PATH = f"/apis/{API_VERSION}/{NRT_PLURAL}"
 CONTENT_KEYS = ("attributes", "topologyPolicies", "zones")
-_LEGACY_POLICY = {
+LEGACY_POLICY = {
+    "none": "None",
     "best-effort": "BestEffort",
     "restricted": "Restricted",
     "single-numa-node": "SingleNUMANode",
@@ -193,9 +194,7 @@ def _policy_attributes(config: KubeletConfig) -> dict[str, str]:
 
 
 def _legacy_policy(config: KubeletConfig) -> str:
-    return (
-        "None" if config.policy == "none" else f"{_LEGACY_POLICY[config.policy]}{config.scope.title()}Level"
-    )
+    return LEGACY_POLICY[config.policy] + ("" if config.policy == "none" else f"{config.scope.title()}Level")
 
 
 def _zone(zone: Zone, vector: str | None, cores: str) -> NrtZone:

@@ -18,6 +18,7 @@ from topo_updater.admission.machine_state import (
     possible_places,
     variants,
 )
+from topo_updater.formats.nrt import LEGACY_POLICY
 from topo_updater.formats.nrt_attributes import DEVICES_PREFIX, parse_cores, parse_pools, parse_requested
 from topo_updater.parsing.cpuset import parse_cpu_list
 from topo_updater.parsing.quantity import whole_quantity
@@ -25,12 +26,7 @@ from topo_updater.topology.cpus import beside_reserved, zone_of_cpus
 from topo_updater.topology.snapshot import KubeletConfig, NumaNode, Policy, Snapshot, is_memory
 from topo_updater.topology.usage import ResourceInfo
 
-_LEGACY = {
-    "SingleNUMANode": "single-numa-node",
-    "Restricted": "restricted",
-    "BestEffort": "best-effort",
-    "None": "none",
-}
+_LEGACY = {legacy: policy for policy, legacy in LEGACY_POLICY.items()}
 
 
 class PublishedZone(NamedTuple):

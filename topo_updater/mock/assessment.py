@@ -9,10 +9,9 @@ from topo_updater.admission.manifests import CRITICAL_PRIORITY, PodManifest
 from topo_updater.admission.node_filters import Taint
 from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.prediction import Prediction, predict, served_by_dra
-from topo_updater.admission.totals import insufficient_resources, is_plugin_resource
+from topo_updater.admission.totals import absent_resources, insufficient_resources, is_plugin_resource
 from topo_updater.mock.card_shares import CardShares, why_no_card
 from topo_updater.parsing.text import some
-from topo_updater.topology.requests import is_extended
 
 
 @dataclass(frozen=True)
@@ -86,12 +85,8 @@ class Assessor:
             return "its nodeSelector or node affinity does not select the node"
         if snapshot.node_allocatable is not None and snapshot.dra.is_complete:
             asked = requests.without(served_by_dra(requests, snapshot) | self.manifest.served_by_dra).total()
-            absent = (
-                asked.keys() - snapshot.node_allocatable.keys() - node.cards.keys()
-            )  # HAMi counts those itself
-            if lacking := [
-                name for name in absent if is_extended(name) and not is_plugin_resource(name, snapshot)
-            ]:
+            absent = absent_resources(asked, snapshot) - node.cards.keys()  # HAMi counts those itself
+            if lacking := [name for name in absent if not is_plugin_resource(name, snapshot)]:
                 return f"the node has no {some(lacking)}"
         return why_no_card(requests, node.cards)
 

@@ -77,12 +77,13 @@ def _short(short: InsufficientResource) -> ShortV1:
     def scaled(amount: int) -> float:
         return amount / short.scale if amount % short.scale else amount // short.scale
 
+    holders = sorted(short.holders.items(), key=lambda held: -held[1])
     return {
         "zone": None if short.zone is None else zone_name(short.zone),
         "resource": short.resource,
         "needs": scaled(short.wanted),
         "free": scaled(short.free),
-        "heldBy": [{"pod": pod, "amount": scaled(amount)} for pod, amount in short.holders.most_common()],
+        "heldBy": [{"pod": pod, "amount": scaled(amount)} for pod, amount in holders],
     }
 
 
