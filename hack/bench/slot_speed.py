@@ -56,17 +56,17 @@ def empty_node(policy: Policy, count: int = _ZONES) -> Snapshot:
 
 
 def with_pods(node: Snapshot, rng: random.Random, count: int = _PODS) -> tuple[Snapshot, dict[str, ApiPod]]:
-    """One pod in each zone has CPUs and one to three GPUs of its own, and the others are small."""
+    """One pod in each zone has CPUs, memory and one to three GPUs of its own, and the others are small."""
     listed, known = [], {}
     for number in range(count):
         manifest, held = burstable(name := f"pod-{number}", cpu="50m", memory="64Mi"), Resources()
         if (zone := number) < len(node.machine):
-            gpus = rng.randint(1, 3)
-            manifest = pod(name, limits(6 * gpus, gpus, "16Gi"))
+            gpus, memory = rng.randint(1, 3), rng.randint(8 << 10, 24 << 10) << 20
+            manifest = pod(name, limits(6 * gpus, gpus, str(memory)))
             devices = {GPU: (parts.DeviceGroup({f"{zone}-{n}" for n in range(gpus)}, (zone,)),)}
             held = Resources(
                 frozenset(_cpus(zone, len(node.machine))[-6 * gpus :]),
-                (MemoryBlock("memory", 16 * GIB, (zone,)),),
+                (MemoryBlock("memory", memory, (zone,)),),
                 devices,
             )
         listed.append(parts.Pod("default", name, (parts.Container("app-0", held),), name))

@@ -13,7 +13,7 @@ from topo_updater.admission.manifests import pod_manifests
 from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.prediction import predict
 from topo_updater.formats.nrt import build_nrt
-from topo_updater.kubelet.pod_resources import parse_allocatable, parse_list
+from topo_updater.kubelet.replies import AllocatableDecoder, ListDecoder
 from topo_updater.kubelet.state_files import StateFiles
 from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.rules import Rules
@@ -98,12 +98,14 @@ def outcome(manifest, snapshot):
 def recording(name, uids=None):
     replies = json.loads((DATA / f"recordings/{name}.json").read_text())
     uids = uids or replies.get("uids", {})
-    pods = tuple(replace(pod, uid=uids.get(pod.name, "")) for pod in parse_list(encode_list(replies["List"])))
+    pods = tuple(
+        replace(pod, uid=uids.get(pod.name, "")) for pod in ListDecoder().decode(encode_list(replies["List"]))
+    )
     snapshot = Snapshot(
         "node",
         MACHINE,
         STRICT,
-        parse_allocatable(encode_allocatable(replies["GetAllocatableResources"])),
+        AllocatableDecoder().decode(encode_allocatable(replies["GetAllocatableResources"])),
         pods,
     )
     files = DATA / f"recordings/{name}.statefiles.json"

@@ -16,10 +16,10 @@ from typing import Any
 
 import ijson
 import urllib3
-from kubernetes import client, config
 from urllib3.util import create_urllib3_context
 
 from topo_updater import __version__
+from topo_updater.cluster.library import client, incluster_config, kube_config
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import printable, whole_number
 from topo_updater.runtime import Clock, timings
@@ -114,7 +114,9 @@ class Client:
 
     def default_namespace(self) -> str:
         """That of the kubeconfig's context, as for kubectl."""
-        contexts, current = ([], None) if self._in_pod else config.list_kube_config_contexts(self._files)
+        contexts, current = (
+            ([], None) if self._in_pod else kube_config().list_kube_config_contexts(self._files)
+        )
         chosen = next((one for one in contexts if one["name"] == self._context), current)
         return str((chosen and chosen["context"].get("namespace")) or "default")
 
@@ -195,9 +197,9 @@ class Client:
         try:
             with _logged_errors_raised():
                 if self._in_pod:
-                    config.load_incluster_config(settings)
+                    incluster_config.load_incluster_config(settings)
                 else:
-                    config.load_kube_config(
+                    kube_config().load_kube_config(
                         self._files, self._context, client_configuration=settings, persist_config=False
                     )
         except Exception as error:  # the loader passes on whatever a malformed file provokes
@@ -254,7 +256,12 @@ def resource_version(found: Json) -> str:
 def _translated() -> Iterator[None]:
     try:
         yield
-    except (urllib3.exceptions.HTTPError, client.ApiException, config.ConfigException, OSError) as error:
+    except (
+        urllib3.exceptions.HTTPError,
+        client.ApiException,
+        incluster_config.ConfigException,
+        OSError,
+    ) as error:
         cause = error.reason if isinstance(error, client.ApiException) else error.__cause__ or error
         raise ApiError(0, " ".join(str(cause).split()) or type(error).__name__) from None
 

@@ -1,24 +1,20 @@
 """kubelet's PodResources API."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
-from google.protobuf.message import DecodeError, Message
-from google.protobuf.unknown_fields import UnknownFieldSet
+from google.protobuf.message import DecodeError
 
 from topo_updater.findings import Finding, FindingError, Kind
 from topo_updater.kubelet import rpc
 from topo_updater.kubelet.checkpoints import unknown_content
-from topo_updater.kubelet.wire import pod_resources_pb2 as wire
+from topo_updater.kubelet.replies import AllocatableDecoder, ListDecoder
 from topo_updater.parsing.text import printable
 from topo_updater.runtime import Clock, timings
-from topo_updater.topology.idset import id_set
-from topo_updater.topology.snapshot import Container, DeviceGroup, Devices, MemoryBlock, Pod, Resources
-
-_NOTHING = Resources()
+from topo_updater.topology.snapshot import Pod, Resources
 
 
 @dataclass(frozen=True)
@@ -48,14 +44,17 @@ class PodResourcesClient:
 
     def __init__(self, sockets: Sequence[Path], max_reply_bytes: int, clock: Clock) -> None:
         self._sockets, self._max_reply_bytes, self._clock = sockets, max_reply_bytes, clock
-        self._devices: tuple[int, Devices] = (0, {})
         self._channels: dict[Path, grpc.Channel] = {}
-        self._unknown: dict[str, bool] = {}
+        self._list, self._allocatable = ListDecoder(), AllocatableDecoder()
 
     def findings(self) -> list[Finding]:
         """One for each call whose last reply had a field that we do not know."""
+        has_unknown = {
+            "List": self._list.has_unknown_fields,
+            "GetAllocatableResources": self._allocatable.has_unknown_fields,
+        }
         return [
-            unknown_content(f"reply to {method}", "a field") for method, has in self._unknown.items() if has
+            unknown_content(f"reply to {method}", "a field") for method, has in has_unknown.items() if has
         ]
 
     def close(self) -> None:
@@ -70,11 +69,7 @@ class PodResourcesClient:
             try:
                 with self._explained(socket):
                     instance = KubeletInstance.behind(socket)
-                    reply = wire.ListPodResourcesResponse.FromString(
-                        self._call(socket, "List", timings.LIST_TIMEOUT)
-                    )
-                    self._unknown["List"] = _drop_unknown_fields(reply)
-                    return instance, _pods(reply)
+                    return instance, self._list.decode(self._call(socket, "List", timings.LIST_TIMEOUT))
             except FindingError as error:
                 if error.finding.kind is not Kind.KUBELET_UNREACHABLE:
                     raise
@@ -84,14 +79,8 @@ class PodResourcesClient:
     def allocatable(self, instance: KubeletInstance) -> Resources:
         """Calls GetAllocatableResources. Raises FindingError."""
         with self._explained(instance.socket):
-            reply = wire.AllocatableResourcesResponse.FromString(
-                self._call(instance.socket, "GetAllocatableResources", timings.ALLOCATABLE_TIMEOUT)
-            )
-            self._unknown["GetAllocatableResources"] = bool(len(UnknownFieldSet(reply)))
-            digest = sum(map(hash, reply.devices))  # kubelet sends them in any order
-            if digest != self._devices[0]:
-                self._devices = digest, _offered_devices(reply)
-            return _offer(reply, self._devices[1])
+            reply = self._call(instance.socket, "GetAllocatableResources", timings.ALLOCATABLE_TIMEOUT)
+            return self._allocatable.decode(reply)
 
     def _call(self, socket: Path, method: str, timeout: float) -> bytes:
         pauses = iter(timings.RATE_LIMIT_PAUSES)
@@ -133,80 +122,3 @@ class PodResourcesClient:
                 ) from None
         message = f"kubelet was not reached at {printable(socket)}: {cause}"
         raise FindingError(Kind.KUBELET_UNREACHABLE, "PodResources", message, fix)
-
-
-def parse_list(data: bytes) -> tuple[Pod, ...]:
-    """Decodes a ListPodResourcesResponse."""
-    return _pods(wire.ListPodResourcesResponse.FromString(data))
-
-
-def parse_allocatable(data: bytes) -> Resources:
-    """Decodes an AllocatableResourcesResponse."""
-    reply = wire.AllocatableResourcesResponse.FromString(data)
-    return _offer(reply, _offered_devices(reply))
-
-
-def _drop_unknown_fields(reply: Message) -> bool:
-    """Returns whether there were any, at any depth."""
-    size = reply.ByteSize()
-    reply.DiscardUnknownFields()
-    return reply.ByteSize() != size
-
-
-def _pods(reply: wire.ListPodResourcesResponse) -> tuple[Pod, ...]:
-    pods = (
-        Pod(pod.namespace, pod.name, tuple(map(_container, pod.containers)), resources=_pod_level(pod))
-        for pod in reply.pod_resources
-    )
-    return tuple(sorted(pods, key=lambda pod: pod.key))
-
-
-def _pod_level(pod: wire.PodResources) -> Resources:
-    return Resources(frozenset(pod.cpu_ids), _memory(pod.memory)) if pod.cpu_ids or pod.memory else _NOTHING
-
-
-def _offered_devices(reply: wire.AllocatableResourcesResponse) -> Devices:
-    return _devices(map(wire.ContainerDevices.FromString, reply.devices))
-
-
-def _offer(reply: wire.AllocatableResourcesResponse, devices: Devices) -> Resources:
-    return Resources(frozenset(reply.cpu_ids), _memory(reply.memory), devices)
-
-
-def _container(listed: wire.ContainerResources) -> Container:
-    resources = Resources(frozenset(listed.cpu_ids), _memory(listed.memory), _devices(listed.devices))
-    claims = (
-        f"{claim.claim_name}: {device.driver_name}/{device.pool_name}/{device.device_name}"
-        for claim in listed.dynamic_resources
-        for device in claim.claim_resources
-    )
-    return Container(listed.name, resources, tuple(sorted(claims)))
-
-
-def _memory(entries: Iterable[wire.ContainerMemory]) -> tuple[MemoryBlock, ...]:
-    blocks = (
-        MemoryBlock(entry.memory_type, entry.size, tuple(sorted({node.ID for node in entry.topology.nodes})))
-        for entry in entries
-    )
-    return tuple(sorted(blocks, key=lambda block: (block.resource, block.zones)))
-
-
-def _devices(entries: Iterable[wire.ContainerDevices]) -> Devices:
-    """A device on two zones comes as two entries, so gather each ID's zones before grouping by them."""
-    zones_by_id: dict[str, dict[str, tuple[int, ...]]] = {}
-    shared: dict[tuple[int, ...], tuple[int, ...]] = {}  # one tuple for all IDs in the same place
-    for entry in entries:
-        known = zones_by_id.setdefault(entry.resource_name, {})
-        zones = [node.ID for node in entry.topology.nodes]
-        for device_id in entry.device_ids:
-            merged = tuple(sorted({*known.get(device_id, ()), *zones}))
-            known[device_id] = shared.setdefault(merged, merged)
-    devices = {}
-    for resource in sorted(zones_by_id):
-        ids_by_zones: dict[tuple[int, ...], list[str]] = {}
-        for device_id, place in zones_by_id.pop(resource).items():
-            ids_by_zones.setdefault(place, []).append(device_id)
-        devices[resource] = tuple(
-            DeviceGroup(id_set(ids), place) for place, ids in sorted(ids_by_zones.items())
-        )
-    return devices

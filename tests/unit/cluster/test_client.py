@@ -90,3 +90,9 @@ def test_a_ca_without_key_identifiers_is_accepted_as_go_does_and_a_wrong_one_is_
 def test_it_imports_where_the_keep_alive_options_of_linux_are_missing():
     code = "import socket; del socket.TCP_KEEPIDLE; import topo_updater.cli.dump, topo_updater.cli.overlay"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_the_daemon_loads_none_of_the_clients_other_libraries():
+    script = "import sys, topo_updater.cli.run; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert loaded & {"kubernetes.client", "requests", "oauthlib", "websocket"} == {"kubernetes.client"}

@@ -10,7 +10,7 @@ from hack.testbed.machine import GIB
 from hack.testbed.pods import limits, pod
 from hack.testbed.stand_in_kubelet import StandInKubelet, encode_list, topology
 from tests.support.snapshots import amounts, holder, nrt_of, read_state, scene
-from topo_updater.kubelet.pod_resources import parse_list
+from topo_updater.kubelet.replies import ListDecoder
 
 
 def test_a_pod_level_allocation_in_list_includes_its_containers():
@@ -19,7 +19,7 @@ def test_a_pod_level_allocation_in_list_includes_its_containers():
 
     container = {"name": "app", "cpu_ids": [1, 17], "memory": memory(2)}
     listed = {"name": "p", "containers": [container], "cpu_ids": [1, 2, 3, 17, 18, 19], "memory": memory(6)}
-    snapshot = scene(*parse_list(encode_list({"pod_resources": [listed]})))
+    snapshot = scene(*ListDecoder().decode(encode_list({"pod_resources": [listed]})))
     assert (amounts(snapshot, "cpu"), amounts(snapshot, "memory")) == ([8, 16], [22 * GIB, 29 * GIB])
     assert [attributes(zone).get("memoryGroup") for zone in nrt_of(snapshot)["zones"]] == ["node-0", None]
 

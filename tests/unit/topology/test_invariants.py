@@ -11,7 +11,7 @@ from tests.support.snapshots import amounts, assert_valid, nrt_of
 from topo_updater.cli.render.dump_report import dump_report
 from topo_updater.cli.render.dump_table import render_table
 from topo_updater.formats.snapshot import SavedSnapshot, load, save
-from topo_updater.kubelet.pod_resources import parse_allocatable, parse_list
+from topo_updater.kubelet.replies import AllocatableDecoder, ListDecoder
 from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.history import carry_history
 from topo_updater.topology.rules import Rules
@@ -65,9 +65,13 @@ worlds = st.fixed_dictionaries(
 
 def snapshot_of(world, before=None):
     pods = tuple(
-        replace(pod, uid=pod.name) for pod in parse_list(encode_list({"pod_resources": world["pods"]}))
+        replace(pod, uid=pod.name)
+        for pod in ListDecoder().decode(encode_list({"pod_resources": world["pods"]}))
     )
-    offer, state = parse_allocatable(encode_allocatable(world["offer"])), KubeletState(cpus=world["filed"])
+    offer, state = (
+        AllocatableDecoder().decode(encode_allocatable(world["offer"])),
+        KubeletState(cpus=world["filed"]),
+    )
     now = Snapshot(
         "node", tuple(world["machine"]), KubeletConfig(world["policy"]), offer, pods, state, world["capacity"]
     )
