@@ -50,16 +50,15 @@ def _add_node(bed: ControlPlane, zones: int, number: int) -> None:
 
 
 def measure(bed: ControlPlane) -> None:
+    fitting = pod("p", limits(12, 2, "32Gi"))
     files = {
-        "pod": pod("p", limits(12, 2, "32Gi")),
-        "deployment": deployment(pod("p", limits(12, 2, "32Gi")), 100),
+        "a pod": fitting,
+        "a refused pod": pod("p", limits(12, 4)),
+        "a Deployment": deployment(fitting, 100),
     }
-    commands = {"nodes": ["nodes"], "nodes -o json": ["nodes", "-ojson"]}
-    commands |= {
-        f"explain, a {kind}": ["explain", bed.put(f"{kind}.json", one)] for kind, one in files.items()
-    }
-    commands["explain -o json, a pod"] = [*commands["explain, a pod"], "-ojson"]
-    commands["explain -o json, a deployment"] = [*commands["explain, a deployment"], "-ojson"]
+    commands = {"nodes": ["nodes"]}
+    commands |= {f"explain, {what}": ["explain", bed.put(f"{what}.json", one)] for what, one in files.items()}
+    commands |= {f"{title}, -o json": [*words, "-ojson"] for title, words in commands.items()}
     for title, words in commands.items():
         began, output = time.monotonic(), bed.folder / "output"
         with output.open("w") as file:

@@ -10,6 +10,7 @@ from topo_updater.parsing.text import quoted
 
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate([*"num", "", *"kMGTPE"], -3)}
+_WHOLE = re.compile(r"([0-9]{1,30})([KMGTPE]i)?")
 _QUANTITY = re.compile(
     r"([+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30}))(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]?))"
 )
@@ -29,6 +30,8 @@ def parse_quantity(text: object) -> Fraction:
 @lru_cache(maxsize=256)
 def whole_quantity(text: object) -> int:
     """A quantity rounded up, and 0 for a negative one. Raises BadInputError."""
+    if match := _WHOLE.fullmatch(str(text)):  # fractions take ten times as long
+        return int(match[1]) * _BINARY.get(match[2], 1)
     return max(0, math.ceil(parse_quantity(text)))
 
 
