@@ -5,7 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, NO_DRIVER = 9, LOST = 15, MISMATCH = 18, SLICE = 99 };
+enum { OK = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, NO_DRIVER = 9, NO_FUNCTION = 13 };
+enum { LOST = 15, MISMATCH = 18, SLICE = 99 };
 
 static int is(const char *fault) {
   char word[32] = "";
@@ -36,17 +37,25 @@ int nvmlDeviceGetPciInfo_v3(long gpu, char *info) {
   strcpy(info + 36, gpu == 1 ? "00000000:1A:00.0" : "00010000:AF:00.0");  // the offset of busId
   return OK;
 }
-int nvmlDeviceGetMinorNumber(long gpu, unsigned *minor) { *minor = 2 - gpu; return OK; }
+int nvmlDeviceGetMinorNumber(long gpu, unsigned *minor) {
+  *minor = 2 - gpu;
+  return gpu == 2 && is("lost-midway") ? LOST : OK;
+}
 int nvmlDeviceGetMemoryAffinity(long gpu, unsigned words, unsigned long *mask, unsigned scope) {
+  if (is("old-driver")) return NO_FUNCTION;
+  if (is("no-affinity")) return NOT_SUPPORTED;
+  if (gpu == 2 && is("lost-midway")) return LOST;
   mask[0] = gpu == 1 ? 3 : 2;
   return OK;
 }
 int nvmlDeviceGetMigMode(long gpu, unsigned *current, unsigned *pending) {
+  if (is("old-driver")) return NO_FUNCTION;
   *current = *pending = !is("no-mig");
   return gpu == 1 ? NOT_SUPPORTED : OK;
 }
 int nvmlDeviceGetMaxMigDeviceCount(long gpu, unsigned *count) { *count = 7; return OK; }
 int nvmlDeviceGetMigDeviceHandleByIndex(long gpu, unsigned index, long *slice) {
   *slice = SLICE;
-  return index == 2 ? OK : NOT_FOUND;
+  if (is("mig-forbidden")) return NO_PERMISSION;
+  return index == 2 && !is("no-slices") ? OK : NOT_FOUND;
 }

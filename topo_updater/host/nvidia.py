@@ -86,7 +86,7 @@ class GpuProber:
         why = why or ("NVML failed" if errors else "neither NVML nor /proc/driver/nvidia lists it")
         findings = (
             Finding(Kind.NVML_FAILED, printable(e, 80), f"NVML failed: {printable(e, 200)}", _FIX)
-            for e in errors
+            for e in dict.fromkeys(errors)
         )
         self.inventory.set(GpuInventory(gpus, True, why, tuple(findings)))
 
@@ -127,5 +127,7 @@ def _add_gpu(gpus: dict[str, Gpu], line: dict[str, Any]) -> None:
     minor = [] if line["minor"] is None else [f"nvidia{line['minor']}"]
     for name in map(str.lower, (line["uuid"], *minor, *line.get("slices", ()))):
         same_card = name in gpus and sysfs_address(gpus[name].address) == sysfs_address(gpu.address)
-        if gpu.source == "NVML" or not same_card:
+        if not same_card:
             gpus[name] = gpu
+        elif gpu.source == "NVML":  # a GPU that is lost while it is read gives no affinity
+            gpus[name] = replace(gpu, near_zones=gpu.near_zones or gpus[name].near_zones)

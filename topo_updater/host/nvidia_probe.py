@@ -9,7 +9,8 @@ import json
 import os
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,29 +56,39 @@ def _read_nvml(driver_root: str) -> None:
         return
     for index in range(count):
         try:
-            _read_gpu(pynvml, pynvml.nvmlDeviceGetHandleByIndex(index))
+            _read_gpu(pynvml, index)
         except pynvml.NVMLError as error:
             _say(error=f"GPU {index}: {error}")
     with suppress(pynvml.NVMLError):
         pynvml.nvmlShutdown()
 
 
-def _read_gpu(nvml: Any, gpu: Any) -> None:
+def _read_gpu(nvml: Any, index: int) -> None:
+    gpu = nvml.nvmlDeviceGetHandleByIndex(index)
     uuid, address = nvml.nvmlDeviceGetUUID(gpu), nvml.nvmlDeviceGetPciInfo(gpu).busId
     minor, near, slices = None, [], []
-    with suppress(nvml.NVMLError):
+    with _optional(nvml, index):
         minor = nvml.nvmlDeviceGetMinorNumber(gpu)
-    with suppress(nvml.NVMLError):
+    with _optional(nvml, index):
         words = nvml.nvmlDeviceGetMemoryAffinity(gpu, _AFFINITY_WORDS, nvml.NVML_AFFINITY_SCOPE_NODE)
         near = [64 * at + bit for at, word in enumerate(words) for bit in range(64) if word >> bit & 1]
-    with suppress(nvml.NVMLError):  # most GPUs have no MIG
+    with _optional(nvml, index):  # most GPUs have no MIG
         if nvml.nvmlDeviceGetMigMode(gpu)[0] == nvml.NVML_DEVICE_MIG_ENABLE:
-            for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
-                with suppress(nvml.NVMLError):  # indexes have holes
-                    slices.append(
-                        nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index))
-                    )
+            for at in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+                with _optional(nvml, index):  # indexes have holes
+                    slices.append(nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, at)))
     _say(source="NVML", uuid=uuid, address=address, minor=minor, near=near, slices=slices)
+
+
+@contextmanager
+def _optional(nvml: Any, index: int) -> Iterator[None]:
+    """Goes on after an error, and reports it unless the driver or the GPU simply lacks what was asked for."""
+    lacks = (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_NOT_FOUND, nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+    try:
+        yield
+    except nvml.NVMLError as error:
+        if error.value not in lacks:
+            _say(error=f"GPU {index}: {error}")
 
 
 def main(procfs: str, driver_root: str) -> None:

@@ -75,7 +75,9 @@ def test_procfs_serves_without_the_library_and_a_late_library_is_found(world, tm
         ("no-driver", "Driver Not Loaded"),
         ("mismatch", "version mismatch"),
         ("crash", "status -6"),
+        ("mig-forbidden", "GPU 1: Insufficient Permissions"),
         ("no-mig", ""),
+        ("no-slices", ""),
     ],
 )
 def test_it_asks_again_after_a_pause_until_the_fault_has_gone(rig, fault, complaint):
@@ -84,6 +86,27 @@ def test_it_asks_again_after_a_pause_until_the_fault_has_gone(rig, fault, compla
     rig.fault("")
     assert (rig.zones(SLICE), rig.zones(SLICE, after=1)) == ([None], [1])
     assert rig.complaint() == ""
+
+
+@pytest.mark.parametrize("lack", ["old-driver", "no-affinity", "no-mig", "no-slices"])
+def test_what_a_driver_or_a_gpu_does_not_have_is_no_failure(rig, lack):
+    rig.fault(lack)
+    assert (rig.zones(GPU_0, GPU_1, "nvidia0"), rig.complaint()) == ([0, 1, 1], "")
+
+
+def test_slices_that_may_not_be_listed_are_reported_once_and_their_gpu_is_placed(rig):
+    rig.fault("mig-forbidden")
+    assert rig.zones(GPU_1, SLICE) == [1, None]
+    assert rig.complaint() == "NVML failed: GPU 1: Insufficient Permissions"
+
+
+def test_a_gpu_that_is_lost_while_it_is_read_is_reported_and_keeps_its_affinity(world, tmp_path):
+    nvml.install(tmp_path / "driver")
+    rig = Rig(world, tmp_path, nodes=(-1, -1))
+    assert rig.zones(GPU_1) == [1]
+    rig.fault("lost-midway")
+    assert rig.zones(GPU_1, SLICE, "nvidia0", "nvidia7") == [1, 1, 1, None]
+    assert rig.complaint() == "NVML failed: GPU 1: GPU is lost"
 
 
 def test_a_lost_gpu_costs_only_itself(rig):
