@@ -39,6 +39,7 @@ def first_column(page, heading):
 
 
 def test_tables_list_what_exists():
+    assert first_column("configuration", "Commands") == set(COMMANDS)
     assert first_column("configuration", "Flags") == {f"--{flag.name}" for flag in NODE_FLAGS}
     assert first_column("troubleshooting", "Findings") == set(Kind)
     assert first_column("troubleshooting", "doctor") == set(CHECKS)
