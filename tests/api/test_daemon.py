@@ -189,7 +189,8 @@ def test_dump_follows_the_node(rig):
 def test_a_default_policy_from_files_that_kubelet_contradicts_is_not_published(rig):
     rig.kubelet.configure(cpuManagerPolicy="none")
     daemon = rig.start(ready=False)
-    until(lambda: daemon.findings("kubelet-config-uncertain") or rig.api.nrt())
-    assert not rig.api.nrt() and "may not be none" in daemon.http("/readyz")[1]
+    until(lambda: "may not be none" in daemon.http("/readyz")[1] or rig.api.nrt())
+    assert not rig.api.nrt()
+    until(lambda: daemon.findings("kubelet-config-uncertain"))
     rig.kubelet.configure(topologyManagerPolicy="restricted")
     until_equal(lambda: rig.api.nrt()["topologyPolicies"], ["RestrictedContainerLevel"])
