@@ -1,4 +1,6 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -33,6 +35,13 @@ def public_files():
     if not (folder / "crds").is_dir():
         pytest.skip("the public test files are absent; see docs/contributing.md")
     return folder
+
+
+@pytest.fixture
+def short_path():
+    """A folder whose path leaves room for the name of a socket. That of `tmp_path` has the user's name."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
 
 
 @pytest.fixture

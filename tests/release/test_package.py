@@ -19,7 +19,7 @@ def from_git(folder):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_package_reads_a_node(tmp_path, way):
+def test_an_installed_package_reads_a_node(tmp_path, short_path, way):
     programs = installed_wheel() if way == "wheel" else from_git(tmp_path)
 
     def run(program, *arguments):
@@ -28,7 +28,7 @@ def test_an_installed_package_reads_a_node(tmp_path, way):
 
     assert run("nfd-topology-updater", "-version") == f"topo-updater {__version__}\n"
     uuid = "GPU-0a1b2c3d-0000-1111-2222-123456789012"
-    with StandInKubelet(tmp_path) as kubelet:
+    with StandInKubelet(short_path) as kubelet:
         kubelet.machine.add_pci("0000:3b:00.0", 1)
         kubelet.machine.add_nvidia_procfs(uuid, "0000:3b:00.0", 0)
         kubelet.set_devices({"a/gpu": {uuid: None}})

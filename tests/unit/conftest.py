@@ -1,6 +1,4 @@
 import random
-import tempfile
-from pathlib import Path
 
 import pytest
 import structlog
@@ -15,10 +13,3 @@ def world():
         made = World()
         made.log = log
         yield made
-
-
-@pytest.fixture
-def short_path():
-    """A folder whose path leaves room for the name of a socket."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        yield Path(folder)

@@ -54,8 +54,8 @@ def test_json_and_yaml_say_the_same(cli):
     )
 
 
-def test_devices_are_listed_with_their_source_and_a_snapshot_replays_them(cli, tmp_path):
-    with StandInKubelet(tmp_path) as kubelet:
+def test_devices_are_listed_with_their_source_and_a_snapshot_replays_them(cli, tmp_path, short_path):
+    with StandInKubelet(short_path) as kubelet:
         kubelet.machine.add_pci("0000:3b:00.0", 1, "nvidia")
         kubelet.machine.add_nvidia_procfs(UUID, "0000:3b:00.0", 0)
         kubelet.set_devices(
