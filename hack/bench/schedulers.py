@@ -51,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mix", choices=MIXES, nargs="+", default=list(MIXES))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--seconds", type=int, default=300, help="for each seed of each mix")
+    parser.add_argument("--seconds", type=int, default=480, help="for each seed of each mix")
     options = parser.parse_args()
     if reason := why_no_kubelet():
         sys.exit(reason)

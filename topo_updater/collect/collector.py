@@ -1,7 +1,6 @@
 """Builds a Snapshot from sysfs, kubelet and the informers' caches."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +9,7 @@ from topo_updater.collect.allocatable_cache import AllocatableCache, DeviceSigns
 from topo_updater.collect.dra import DraReader
 from topo_updater.collect.guards import AdmissionGuard, ApiPods, IncompleteReplyError, RestartGuard
 from topo_updater.config.settings import Settings
-from topo_updater.findings import Finding, Kind
+from topo_updater.findings import Finding, FindingError, Kind
 from topo_updater.formats.nrt import Nrt, unhealthy_devices
 from topo_updater.host.cores import read_cores
 from topo_updater.host.locator import Locator
@@ -71,14 +70,28 @@ class Collector:
             kubelet_minor=node.kubelet_minor,
         )
 
-    def collect(self, config: KubeletConfig | None, inference: Inference, last_nrt: Nrt | None) -> Snapshot:
+    def collect(
+        self,
+        config: KubeletConfig | None,
+        inference: Inference,
+        last_nrt: Nrt | None,
+        *,
+        stay_connected: bool = False,
+    ) -> Snapshot:
         """A whole Snapshot. Raises FindingError or IncompleteReplyError.
 
         `last_nrt` tells which resources are bound to zones. Without it, the published object does.
+        `stay_connected` is for a caller that will soon call again.
         """
         dra = self.dra.dra.value or Dra(is_complete=False)
-        with closing(self._kubelet):
+        try:
             snapshot, unreadable = self._ask_kubelet(replace(self.hardware(config), dra=dra))
+        except FindingError:
+            stay_connected = False  # gRPC's own back-off must not outlast ours
+            raise
+        finally:
+            if not stay_connected:
+                self._kubelet.close()
         offered, gpus = snapshot.allocatable or Resources(), self.gpus.inventory.value
         devices = self._locator.locate(offered.devices, snapshot.machine, inference, gpus)
         dra = replace(dra, devices=self._locator.locate_dra(dra.devices, snapshot.machine, gpus))

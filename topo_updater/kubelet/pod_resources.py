@@ -44,7 +44,7 @@ class PodResourcesClient:
 
     def __init__(self, sockets: Sequence[Path], max_reply_bytes: int, clock: Clock) -> None:
         self._sockets, self._max_reply_bytes, self._clock = sockets, max_reply_bytes, clock
-        self._channels: dict[Path, grpc.Channel] = {}
+        self._channels: dict[KubeletInstance, grpc.Channel] = {}
         self._list, self._allocatable = ListDecoder(), AllocatableDecoder()
 
     def findings(self) -> list[Finding]:
@@ -58,7 +58,7 @@ class PodResourcesClient:
         ]
 
     def close(self) -> None:
-        """Ends a scan. Its calls share one channel, since gRPC starts its threads anew for each."""
+        """Calls share one channel until then. It takes 2 ms to open, and wakes gRPC's threads while it is."""
         while self._channels:
             self._channels.popitem()[1].close()
 
@@ -69,7 +69,7 @@ class PodResourcesClient:
             try:
                 with self._explained(socket):
                     instance = KubeletInstance.behind(socket)
-                    return instance, self._list.decode(self._call(socket, "List", timings.LIST_TIMEOUT))
+                    return instance, self._list.decode(self._call(instance, "List", timings.LIST_TIMEOUT))
             except FindingError as error:
                 if error.finding.kind is not Kind.KUBELET_UNREACHABLE:
                     raise
@@ -79,16 +79,17 @@ class PodResourcesClient:
     def allocatable(self, instance: KubeletInstance) -> Resources:
         """Calls GetAllocatableResources. Raises FindingError."""
         with self._explained(instance.socket):
-            reply = self._call(instance.socket, "GetAllocatableResources", timings.ALLOCATABLE_TIMEOUT)
+            reply = self._call(instance, "GetAllocatableResources", timings.ALLOCATABLE_TIMEOUT)
             return self._allocatable.decode(reply)
 
-    def _call(self, socket: Path, method: str, timeout: float) -> bytes:
+    def _call(self, instance: KubeletInstance, method: str, timeout: float) -> bytes:
         pauses = iter(timings.RATE_LIMIT_PAUSES)
-        if socket not in self._channels:
-            self._channels[socket] = rpc.connect(socket, self._max_reply_bytes)
+        if instance not in self._channels:
+            self.close()
+            self._channels[instance] = rpc.connect(instance.socket, self._max_reply_bytes)
         while True:
             try:
-                return rpc.send(self._channels[socket], f"/v1.PodResourcesLister/{method}", b"", timeout)
+                return rpc.send(self._channels[instance], f"/v1.PodResourcesLister/{method}", b"", timeout)
             except grpc.RpcError as error:
                 if "rate limit" not in (error.details() or "") or (pause := next(pauses, None)) is None:
                     raise

@@ -8,7 +8,7 @@ from functools import lru_cache
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import quoted
 
-_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_BINARY: dict[str, int] = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate([*"num", "", *"kMGTPE"], -3)}
 _WHOLE = re.compile(r"([0-9]{1,30})([KMGTPE]i)?")
 _QUANTITY = re.compile(

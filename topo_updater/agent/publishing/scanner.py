@@ -105,7 +105,12 @@ class Scanner:
         is_synced = self.informers.synced.value and self.collector.dra.dra.value is not None
         rules = rules_of(self.settings, config)
         kubelet_config = with_overrides(self.kubelet_config.value, self.settings, config)
-        snapshot = self.collector.collect(kubelet_config, rules.inference, self.desired_nrt.value)
+        snapshot = self.collector.collect(
+            kubelet_config,
+            rules.inference,
+            self.desired_nrt.value,
+            stay_connected=self._rescans.next_in() is not None,
+        )
         if (last := self.scan.value) and (last.snapshot, last.rules) == (snapshot, rules):
             snapshot, usage, nrt = last.snapshot, last.usage, last.nrt
         else:
