@@ -1,4 +1,3 @@
-# Python 3.13 refuses API server certificates without an Authority Key Identifier, which old clusters have.
 ARG BASE=python:3.12-slim-bookworm
 
 # This stage runs on the builder's own architecture and installs wheels for the target's. The last stage

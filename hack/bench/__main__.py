@@ -30,6 +30,7 @@ def measure(bed: Cluster, who: str, command: list[str], parts: list[str]) -> Non
             node.burst(who, bed)
             node.idle(who, bed, exporter)
     if who == "ours" and "cost" in parts:
+        limits.libraries_alone(bed)
         limits.under_limit(bed, env, 60, with_commands=False)
         limits.under_limit(bed, env, 192, with_commands=True)
 

@@ -1,6 +1,7 @@
 """The daemon under a real memory limit, and with a huge number of devices."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -88,6 +89,14 @@ def under_limit(bed: Cluster, env: Mapping[str, str], mib: int, *, with_commands
     report("ours", what, f"survives; the cgroup's peak is {peak / 2**20:.0f} MiB with page cache")
 
 
+def libraries_alone(bed: Cluster) -> None:
+    """The floor under the daemon's memory."""
+    command = [installed_wheel() / "python", "-P", Path(__file__).with_name("libraries.py")]
+    with Exporter(bed.launcher, command, bed.as_in_a_pod()) as script:
+        reply = until(lambda: re.search("a reply of .*", script.log_text()), 120, 0.5)[0]
+        report("floor", f"libraries alone, {reply}", memory(script))
+
+
 def huge(who: str, bed: Cluster, exporter: Exporter) -> None:
     """655,360 devices, as four resources since kubelet takes 4 MiB per list."""
     each = 163_840
@@ -99,6 +108,8 @@ def huge(who: str, bed: Cluster, exporter: Exporter) -> None:
                 Plugin(bed.kubelet_dir, name, {f"{index:x}": [index % 2] for index in range(each)})
             )
         until(lambda: all(map(bed.api.allocatable, names)), 120, 1)
+        if who == "ours":
+            libraries_alone(bed)
         exporter.start()
         until(
             lambda: exporter.process.poll() is not None or bed.api.amounts(names[-1]) == [each // 2] * 2,

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from hack.bench.probes import object_writes, report, spread, state_file_writes
 from hack.testbed.api import NRTS, PODS, Json, Recorder, attributes, zone_amounts
@@ -98,11 +100,27 @@ def idle(who: str, bed: Cluster, exporter: Exporter, note: str = "") -> None:
         return object_writes(bed) - before <= 1
 
     until(has_caught_up, 900)
-    writes, cpu = object_writes(bed), exporter.cpu_seconds()
+    writes, before = object_writes(bed), _cpu_seconds(exporter)
     time.sleep(60 * _IDLE_MINUTES)
-    report(who, f"idle CPU{note}", f"{(exporter.cpu_seconds() - cpu) * 1000 / _IDLE_MINUTES:.1f} ms a minute")
+    total, own = (
+        1000 * (now - then) / _IDLE_MINUTES for now, then in zip(_cpu_seconds(exporter), before, strict=True)
+    )
+    in_grpc = "" if who == "peer" else f", of which {total - own:.1f} in gRPC's threads"
+    report(who, f"idle CPU{note}", f"{total:.1f} ms a minute{in_grpc}")
     report(who, f"idle writes{note}", f"{(object_writes(bed) - writes) / _IDLE_MINUTES:.1f} a minute")
     report(who, f"memory, 110 pods{note}", memory(exporter))
+
+
+def _cpu_seconds(exporter: Exporter) -> tuple[float, float]:
+    """Of all threads, and of the program's own. gRPC gives its threads other names."""
+    process = Path(f"/proc/{exporter.process.pid}")
+    name, own = (process / "comm").read_text(), 0
+    for thread in process.glob("task/*"):
+        with suppress(OSError):  # it has just ended
+            own += int((thread / "schedstat").read_text().split()[0]) * (
+                (thread / "comm").read_text() == name
+            )
+    return exporter.cpu_seconds(), own / 1e9
 
 
 def memory(exporter: Exporter) -> str:

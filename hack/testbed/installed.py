@@ -38,10 +38,10 @@ def pip(*arguments: str | Path, python: Path | str = sys.executable) -> None:
         raise OSError(f"pip failed:\n{result.stderr[-3000:]}")
 
 
-def install(folder: Path, requirement: str | Path) -> Path:
+def install(folder: Path, *arguments: str | Path) -> Path:
     """Makes a virtual environment, and returns its bin folder."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    pip("install", requirement, python=folder / "bin/python")
+    pip("install", *arguments, python=folder / "bin/python")
     return folder / "bin"
 
 

@@ -15,7 +15,7 @@ def from_git(folder):
     source = copy_sources(folder / "source")
     for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.com commit -qm all"):
         subprocess.run(["git", "-C", source, *command.split()], check=True)
-    return install(folder / "venv", f"git+file://{source}")
+    return install(folder / "venv", "--no-compile", f"git+file://{source}")
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])

@@ -65,7 +65,8 @@ def _failure(error: ApiError, what: str) -> FindingError:
     if error.status == 404:
         return FindingError(Kind.API_REFUSED, what, f"there is no {what}", "Check the name, and -n")
     if error.status == 403:
-        return FindingError(Kind.API_FORBIDDEN, what, f"you may not read {what}", "Check -n and --context")
+        fix = "Check -n and --context, or ask for a Role with get on that kind"
+        return FindingError(Kind.API_FORBIDDEN, what, f"you may not read {what}", fix)
     return FindingError(
         Kind.API_UNREACHABLE, what, f"cannot read {what}: {error}", "Check --kubeconfig and --context"
     )

@@ -42,6 +42,7 @@ class Collector:
         self._locator = Locator(self.sysfs, every_device=every_device)
         self._restart, self._admission = RestartGuard(clock, settings.pod_name), AdmissionGuard(clock)
         self._previous: Snapshot | None = None
+        self._joined: tuple[tuple[Pod, ...], ApiPods, tuple[Pod, ...]] = (), None, ()
         self.allocatable = AllocatableCache(clock)
         self.gpus = GpuProber(settings.procfs_root, settings.nvidia_driver_root, clock)
         self.dra = DraReader(informers, settings.plugins_registry)
@@ -140,6 +141,8 @@ class Collector:
 
     def _with_api_fields(self, listed: tuple[Pod, ...], api_pods: ApiPods) -> tuple[Pod, ...]:
         """A pod that has left the API server, and not yet List, keeps the fields that it had."""
+        if (listed, api_pods) == self._joined[:2]:
+            return self._joined[2]
         earlier = {pod.key: pod for pod in self._previous.pods} if self._previous else {}
         pods = []
         for pod in listed:
@@ -147,7 +150,8 @@ class Collector:
             pending = current.pending if current else api_pods is not None
             fields = its.uid, its.finished, its.requests, its.priority, pending
             pods.append(Pod(pod.namespace, pod.name, pod.containers, *fields, pod.resources))
-        return tuple(pods)
+        self._joined = listed, api_pods, tuple(pods)
+        return self._joined[2]
 
     def _about_managers_in_use(
         self, faults: Mapping[str, Finding], offered: Resources, *, dra: bool
