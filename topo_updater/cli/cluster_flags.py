@@ -1,6 +1,7 @@
 """kubectl's flags, for the commands that read the whole cluster."""
 
 import gc
+import sys
 from argparse import Namespace
 
 from topo_updater.cluster.client import Client
@@ -30,4 +31,5 @@ CLUSTER_FLAGS = (
 def connect(settings: Settings, options: Namespace) -> Client:
     """Raises BadInputError."""
     gc.set_threshold(500_000)  # with the default, collecting took a third of the time for 5,000 nodes
+    sys.setswitchinterval(0.0005)  # the threads that read need the interpreter after each small read
     return Client(settings.kubeconfig, Clock(), context=options.context)

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from topo_updater.admission.manifests import PodManifest, pod_manifests
 from topo_updater.cli.cluster_flags import connect
@@ -10,7 +10,7 @@ from topo_updater.cli.operands import read_manifests
 from topo_updater.cli.render.cluster_explanation import node_reports, render_cluster_explanation
 from topo_updater.cli.render.terminal import progress
 from topo_updater.cluster.client import ApiError, Client, Json
-from topo_updater.cluster.fleet import FleetReader
+from topo_updater.cluster.fleet import FleetNode, FleetReader
 from topo_updater.cluster.workloads import Reference, last_refusal, read_object
 from topo_updater.config.settings import Settings
 from topo_updater.findings import FindingError, Kind
@@ -77,17 +77,15 @@ def _predict(
 ) -> None:
     with progress() as show:
         reader = FleetReader(client, show)
-        nodes = reader.read(
-            options.selector, label_keys=[key for one in manifests for key in one.filters.label_keys()]
-        )
-        if len(nodes) * len(manifests) > MAX_PREDICTIONS:
-            raise BadInputError(
-                f"{len(manifests)} pods on {len(nodes)} nodes are past the limit of {MAX_PREDICTIONS} "
-                "predictions; split the file, or give -l"
-            )
-        report["nodes"] += node_reports(manifests, nodes, show, for_summary=options.output == "text")
-    report["notes"] += (
-        reader.notes
-        if nodes
-        else [f"The cluster has no node{' with these labels' * bool(options.selector)}."]
-    )
+        label_keys = [key for one in manifests for key in one.filters.label_keys()]
+        nodes: Iterable[FleetNode] = reader.read(options.selector, label_keys=label_keys)
+        if len(manifests) > 1:  # no cluster is too large for one pod, whose predictions can so begin at once
+            nodes = [*nodes]
+            if len(nodes) * len(manifests) > MAX_PREDICTIONS:
+                raise BadInputError(
+                    f"{len(manifests)} pods on {len(nodes)} nodes are past the limit of {MAX_PREDICTIONS} "
+                    "predictions; split the file, or give -l"
+                )
+        report["nodes"] = [*node_reports(manifests, nodes, show, for_summary=options.output == "text")]
+    none = f"The cluster has no node{' with these labels' * bool(options.selector)}."
+    report["notes"] += reader.notes if report["nodes"] else [none]

@@ -38,9 +38,9 @@ def main(settings: Settings, options: Namespace) -> int:
     with progress() as show:
         reader = FleetReader(connect(settings, options), show)
         nodes = reader.read(options.selector, name or "")
-        if name and not nodes:
+        report = nodes_report(nodes, [options.size] if options.size else USUAL_SIZES, reader.notes)
+        if name and not report["nodes"]:
             message = f"the cluster has no Node {quoted(name)}{' with these labels' * bool(options.selector)}"
             raise FindingError(Kind.NODE_MISSING, name, message, "`kubectl topo nodes` lists them")
-        report = nodes_report(nodes, [options.size] if options.size else USUAL_SIZES, reader.notes)
     print(json.dumps(report) if options.output == "json" else render_nodes(report, in_detail=bool(name)))
     return 0

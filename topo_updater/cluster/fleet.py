@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from itertools import chain, islice
+from queue import SimpleQueue
+from typing import NamedTuple, TypeVar
 
 from topo_updater.cluster.client import AS_TABLE, ApiError, Client, Json
 from topo_updater.cluster.objects import ApiNode, ApiPod
@@ -25,6 +27,7 @@ MAX_NODES_ASKED = 25
 """For this many nodes, the pods are read node by node in a cluster of any size."""
 _NODES, _PODS = "/api/v1/nodes", "/api/v1/pods"
 _DAEMON_PODS = {"labelSelector": "app.kubernetes.io/name=topo-updater", "includeObject": "None"}
+_T = TypeVar("_T")
 
 
 class BoundPod(NamedTuple):
@@ -52,47 +55,45 @@ class FleetNode:
 
 @dataclass
 class FleetReader:
-    """`progress` gets a line of text after each page."""
+    """`progress` gets a line of text now and then."""
 
     client: Client
     progress: Callable[[str], object]
-    _count: int = 0
     notes: list[str] = field(default_factory=list)
     """What was not read, and what that costs."""
 
-    def read(self, selector: str = "", name: str = "", label_keys: Sequence[str] = ()) -> list[FleetNode]:
-        """The selected nodes, with only these labels. Raises FindingError or BadInputError."""
+    def read(self, selector: str = "", name: str = "", label_keys: Sequence[str] = ()) -> Iterator[FleetNode]:
+        """The selected nodes as they arrive, with only these labels. Raises FindingError or BadInputError."""
         by_name = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        self.progress("Reading the cluster")
         with ThreadPoolExecutor() as threads:
-            objects = threads.submit(lambda: dict(map(_topology, self._items(NRT_PATH, by_name))))
-            few_pods = None if name else threads.submit(self._all_pods)
-            nodes = [
-                _fleet_node(one, label_keys)
-                for one in self._items(_NODES, by_name | {"labelSelector": selector})
-            ]
-            pods, ready = few_pods.result() if few_pods else (None, {})
-            if pods is None and len(nodes) <= MAX_NODES_ASKED:
-                pods = self._pods_of([one.name for one in nodes], threads)
-            published = objects.result()
-        if pods is None:
-            self.notes.append(
-                "The pods were not read, so an object that has fallen behind may not be marked. "
-                f"With -l for up to {MAX_NODES_ASKED} nodes they are, if you may list them."
-            )
-        for one in nodes:
-            one.topology, one.owner_uids = published.get(one.name, (None, ()))
-            one.pods, one.daemon_is_ready = (
-                None if pods is None else pods.get(one.name, ()),
-                ready.get(one.name),
-            )
-        return nodes
+            objects = _read_ahead(threads, map(_topology, self._items(NRT_PATH, by_name)))
+            selected = self._items(_NODES, by_name | {"labelSelector": selector})
+            nodes = _read_ahead(threads, (_fleet_node(one, label_keys) for one in selected))
+            pods, ready = (None, {}) if name else self._all_pods()
+            first = [*islice(nodes, MAX_NODES_ASKED + 1)]
+            if pods is None and len(first) <= MAX_NODES_ASKED:
+                pods = self._pods_of([one.name for one in first], threads)
+            if pods is None:
+                self.notes.append(
+                    "The pods were not read, so an object that has fallen behind may not be marked. "
+                    f"With -l for up to {MAX_NODES_ASKED} nodes they are, if you may list them."
+                )
+            published: dict[str, tuple[PublishedTopology, list[str]]] = {}
+            for count, one in enumerate(chain(first, nodes), 1):
+                while one.name not in published and (found := next(objects, None)):
+                    published[found[0]] = found[1]
+                one.topology, one.owner_uids = published.pop(one.name, (None, ()))
+                one.pods = None if pods is None else pods.get(one.name, ())
+                one.daemon_is_ready = ready.get(one.name)
+                if count % 100 == 0:
+                    self.progress(f"Reading the cluster: {count} nodes")
+                yield one
+            published.update(objects)  # raises if their list has failed
 
     def _items(self, path: str, query: Mapping[str, str]) -> Iterator[Json]:
         try:
-            for page in self.client.pages(path, query):
-                self._count += len(items := page.get("items") or ())
-                self.progress(f"Reading the cluster: {self._count} objects")
-                yield from items
+            yield from self.client.list_all(path, query)
         except ApiError as error:
             raise _failure(error, path, query) from None
 
@@ -123,6 +124,20 @@ class FleetReader:
         with suppress(ApiError):
             return dict(zip(names, threads.map(of_node, names), strict=True))
         return None
+
+
+def _read_ahead(threads: ThreadPoolExecutor, items: Iterator[_T]) -> Iterator[_T]:
+    """The same items, which another thread fetches at once. So the caller works while the server does."""
+    ready: SimpleQueue[_T | None] = SimpleQueue()
+    fetching = threads.submit(lambda: [*map(ready.put, items)])
+    fetching.add_done_callback(lambda _: ready.put(None))
+
+    def fetched() -> Iterator[_T]:
+        while (item := ready.get()) is not None:
+            yield item
+        fetching.result()
+
+    return fetched()
 
 
 def _topology(nrt: Json) -> tuple[str, tuple[PublishedTopology, list[str]]]:

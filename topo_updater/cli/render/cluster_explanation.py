@@ -1,6 +1,6 @@
 """What `explain` says about the whole cluster, as its public report and as text."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from topo_updater.admission.manifests import PodManifest
 from topo_updater.cli.render.explanation import pod_report, skipped_lines
@@ -16,16 +16,16 @@ _NODES_NAMED = 8
 
 def node_reports(
     manifests: Sequence[PodManifest],
-    nodes: Sequence[FleetNode],
+    nodes: Iterable[FleetNode],
     progress: Callable[[str], object],
     *,
     for_summary: bool,
 ) -> Iterator[NodePodsV1]:
     """A prediction for each pod alone, on each node."""
     assessors = [Assessor(one, for_summary) for one in manifests]
-    for number, found in enumerate(nodes):
-        if number % 100 == 0:
-            progress(f"Checking node {number + 1} of {len(nodes)}")
+    for count, found in enumerate(nodes, 1):
+        if count % 100 == 0:
+            progress(f"Checking the nodes: {count}")
         node, notes = candidate(found), [FOREIGN_NOTE] * bool(found.topology and not found.topology.is_ours)
         yield {"node": found.name, "pods": [pod_report(one, node, notes) for one in assessors]}
 
