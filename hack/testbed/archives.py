@@ -21,8 +21,12 @@ def add_file(archive: tarfile.TarFile, name: str, data: bytes) -> None:
     archive.addfile(entry, io.BytesIO(data))
 
 
+def static_busybox() -> Path:
+    return next(toolchain.unpacked("busybox-static").glob("root/**/bin/busybox"))
+
+
 def add_busybox(layer: tarfile.TarFile) -> None:
-    busybox = next(toolchain.unpacked("busybox-static").glob("root/**/bin/busybox"))
+    busybox = static_busybox()
     add_file(layer, "bin/busybox", busybox.read_bytes())
     for applet in set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox"}:
         link = tarfile.TarInfo(f"bin/{applet}")

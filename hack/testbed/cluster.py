@@ -7,38 +7,22 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from subprocess import CompletedProcess
 from typing import Any
 
 from hack import toolchain
-from hack.testbed.api import NODE, NODE_PATH, PODS, Json
-from hack.testbed.archives import BUSYBOX_IMAGE, write_busybox_image
-from hack.testbed.control_plane import ControlPlane
+from hack.testbed.api import NODE
+from hack.testbed.archives import write_busybox_image
 from hack.testbed.isolate import API_IP, NODE_IP
 from hack.testbed.machine import Machine
-from hack.testbed.waiting import until, until_equal
+from hack.testbed.one_node import OneNodeCluster
+from hack.testbed.waiting import until
 from topo_updater.kubelet.pod_resources import PodResourcesClient
 from topo_updater.runtime import Clock
 from topo_updater.topology.snapshot import Pod
 
 _HERE = Path(__file__).parent
 _UNSHARE = ("unshare", "-mnpui", "--fork", "--kill-child", "--mount-proc", "--propagation=private")
-_CONTROLLERS = (
-    "serviceaccount,root-ca-cert-publisher,daemonset,garbagecollector,namespace,nodelifecycle,"
-    "resourceclaim-controller,deployment,replicaset"
-)
-_CONTAINERD = """version = 2
-disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
-[plugins."io.containerd.monitor.v1.cgroups"]
-  no_prometheus = true
-[plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "{image}"
-  restrict_oom_score_adj = true
-  disable_apparmor = true
-  cni = {{ bin_dir = "{folder}/cni", conf_dir = "{folder}/cni" }}
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-  runtime_type = "io.containerd.runc.v2"
-  options = {{ BinaryName = "{folder}/runc" }}
-"""
 
 
 @functools.cache
@@ -50,7 +34,7 @@ def why_no_kubelet() -> str | None:
     return None
 
 
-class Cluster(ControlPlane):
+class Cluster(OneNodeCluster):
     """Each zone has 32 GiB. On zone 0, two CPUs and 1 GiB are reserved. `kubelet` overrides its config."""
 
     def __init__(
@@ -64,10 +48,7 @@ class Cluster(ControlPlane):
         **kubelet: Any,
     ):
         """`feature_gates` are for the control plane, spelt as for its flag."""
-        programs = {"containerd": "containerd", "runc": "runc", "iproute2": "ip"}
-        folders = [str(toolchain.debian(package, program)) for package, program in programs.items()]
         super().__init__(version, feature_gates)
-        self.launcher.environment["PATH"] += ":" + ":".join(folders)
         self.address = (API_IP, 443)
         self.machine = Machine(self.folder / "machine").add_server(
             zones, cores, 32, zones_per_socket, cores_per_l3
@@ -75,29 +56,20 @@ class Cluster(ControlPlane):
         self.zones, self.cores = zones, cores
         self.kubelet_dir = self.folder / "var/lib/kubelet"
         self._init: subprocess.Popen[bytes] | None = None
-        self.kubelet_config = {
-            "apiVersion": "kubelet.config.k8s.io/v1beta1",
-            "kind": "KubeletConfiguration",
-            "cpuManagerPolicy": "static",
-            "memoryManagerPolicy": "Static",
-            "topologyManagerPolicy": "single-numa-node",
+        self.kubelet_config |= {
             "reservedSystemCPUs": f"0,{zones * cores}",
             "systemReserved": {"memory": "924Mi"},
             "reservedMemory": [{"numaNode": 0, "limits": {"memory": "1Gi"}}],
-            "evictionHard": {"memory.available": "100Mi"},
-            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
             "cgroupsPerQOS": False,
             "enforceNodeAllocatable": [],
             "failSwapOn": False,
             "failCgroupV1": False,
             "oomScoreAdj": 0,
-            "makeIPTablesUtilChains": False,
-            "volumePluginDir": "/var/lib/volume-plugins",
-            "resolvConf": "",
-            "staticPodPath": "/var/lib/static-pods",
-            "imageGCHighThresholdPercent": 100,
             **kubelet,
         }
+
+    def on_node(self, *command: str | Path, stdin: str = "", check: bool = True) -> CompletedProcess[str]:
+        return self.launcher.run(*command, stdin=stdin, check=check)
 
     def reconfigure_kubelet(self, **changes: Any) -> None:
         """kubelet refuses to start with another manager policy until its state files are gone."""
@@ -152,45 +124,6 @@ class Cluster(ControlPlane):
             "NODE_ADDRESS": NODE_IP,
         }
 
-    def verdict(self, pod: Json) -> str:
-        """Binds the pod. Returns "admitted", or kubelet's reason for refusing it."""
-        name = self.api.call("POST", PODS, pod)["metadata"]["name"]
-
-        def decided() -> Json | None:
-            # A start time is no sign: a kubelet that has just started gives one to a refused pod first.
-            seen: Json = self.api.get(f"{PODS}/{name}")["status"]
-            return seen if seen["phase"] == "Failed" or seen.get("containerStatuses") else None
-
-        status = until(decided)
-        return status["reason"] if status["phase"] == "Failed" and "reason" in status else "admitted"
-
-    def run_pod(self, pod: Json, phase: str = "Running") -> None:
-        name = pod["metadata"]["name"]
-        if (verdict := self.verdict(pod)) != "admitted":
-            raise AssertionError(f"kubelet refused {name}: {verdict}")
-        try:
-            until(lambda: self.phase(name) == phase, pause=0.05, what=f"pod {name} to be {phase}")
-        except TimeoutError as error:
-            error.add_note(self.kubectl("describe", "pod", name))
-            raise
-
-    def phase(self, name: str) -> str:
-        return self.api.get(f"{PODS}/{name}")["status"]["phase"]
-
-    def remove_pod(self, name: str) -> None:
-        self.remove_pods(name)
-
-    def remove_pods(self, *names: str) -> None:
-        """Without names, all."""
-        for path in [f"{PODS}/{name}" for name in names] or [PODS]:
-            self.api.delete(path)
-
-        def left() -> list[str]:
-            there = (one["metadata"]["name"] for one in self.api.get(PODS)["items"])
-            return [name for name in there if name in names or not names]
-
-        until_equal(left, [], 120)
-
     def _boot(self) -> None:
         self._write_node_files()
         self._init = subprocess.Popen(
@@ -203,33 +136,11 @@ class Cluster(ControlPlane):
         if not self._init.stdout.readline():
             raise OSError("could not set up the test bed's namespaces")
         self.launcher.join(int(Path(f"/proc/{self._init.pid}/task/{self._init.pid}/children").read_text()))
-        control = [f"--kubeconfig={self.admin_kubeconfig}", "--leader-elect=false", "--secure-port=0"]
-        control += self.gate_flags
-        self.commands |= {
-            "containerd": ["containerd", "-c", f"{self.folder}/containerd.toml"],
-            "kubelet": [
-                *("kubelet", "--config=/var/lib/kubelet/config.yaml", f"--node-ip={NODE_IP}", "-v=2"),
-                f"--kubeconfig={self.folder}/kubelet.kubeconfig",
-            ],
-            "scheduler": ["kube-scheduler", *control],
-            "controller-manager": [
-                *("kube-controller-manager", *control),
-                *(f"--root-ca-file={self.folder}/tls.crt", f"--controllers={_CONTROLLERS}"),
-            ],
-        }
         self.start("containerd")
         self._start_api_server("http://127.0.0.1:2379", "http://127.0.0.1:2380")
         busybox = write_busybox_image(self.folder / "busybox.tar")
         until(lambda: self.load_image(busybox) or True, pause=0.2, what="containerd")
-        for name in ("kubelet", "controller-manager", "scheduler"):
-            self.start(name)
-        until(self._is_ready, 120, 0.1)
-
-    def _is_ready(self) -> bool:
-        self.api.get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt")
-        self.api.get("/api/v1/namespaces/default/serviceaccounts/default")
-        conditions = self.api.get(NODE_PATH)["status"]["conditions"]
-        return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
+        self._start_node()
 
     def _write_node_files(self) -> None:
         if int(self.launcher.run("kubelet", "--version").stdout.split(".")[1]) >= 36:
@@ -237,13 +148,7 @@ class Cluster(ControlPlane):
             self.kubelet_config.setdefault("featureGates", {})["InPlacePodLevelResourcesVerticalScaling"] = (
                 False
             )
-        self.put("var/lib/kubelet/config.yaml", self.kubelet_config)
-        (self.folder / "var/lib/static-pods").mkdir()
-        self.put("containerd.toml", _CONTAINERD.format(image=BUSYBOX_IMAGE, folder=self.folder))
-        self.put("runc", (_HERE / "runc.sh").read_text(), 0o755)
-        for plugin in ("bed", "loopback"):
-            self.put(f"cni/{plugin}", (_HERE / "cni.sh").read_text(), 0o755)
-        self.put("cni/bed.conf", {"cniVersion": "0.3.1", "name": "bed", "type": "bed"})
+        self._configure_node(runc=self.put("runc", (_HERE / "runc.sh").read_text(), 0o755))
 
     def _shut_down(self) -> None:
         super()._shut_down()

@@ -118,11 +118,13 @@ class ControlPlane:
         until(lambda: self.api.get("/api/v1/namespaces/default"))
         self.api.call("POST", "/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "default"}})
 
-    def _start_api_server(self, etcd_client: str, etcd_peer: str, *flags: str) -> None:
+    def _start_api_server(self, etcd_client: str, etcd_peer: str, *flags: str, alias: str = "") -> None:
+        """`alias` is a second IP address for its certificate."""
+        names = ",".join(f"IP:{one}" for one in (self.address[0], alias) if one)
         key, certificate = self.folder / "tls.key", self.folder / "tls.crt"
         self.launcher.run(
             *"openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=bed".split(),  # noqa: SIM905
-            *("-keyout", key, "-out", certificate, "-addext", f"subjectAltName=IP:{self.address[0]}"),
+            *("-keyout", key, "-out", certificate, "-addext", f"subjectAltName={names}"),
         )
         users = {"admin": "admin,admin,system:masters", "kubelet": f"system:node:{NODE},kubelet,system:nodes"}
         tokens = self.put(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
-_CLONE_FS = 0x200
+_CLONE_FS, _CLONE_NEWNET = 0x200, 0x40000000
 
 Arguments = Sequence[str | Path]
 
@@ -33,6 +33,16 @@ class Launcher:
                         raise OSError(ctypes.get_errno(), f"cannot join the {name} namespace")
 
         self.call(enter)
+
+    def unshare_network(self) -> None:
+        """Moves to a new network namespace, which has nothing but its own loopback."""
+
+        def leave() -> None:
+            if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
+                raise OSError(ctypes.get_errno(), "cannot create a network namespace")
+
+        self.call(leave)
+        self.run("ip", "link", "set", "lo", "up")
 
     def call(self, function: Callable[[], _T]) -> _T:
         return self._thread.submit(function).result()

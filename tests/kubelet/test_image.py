@@ -20,15 +20,12 @@ from hack.testbed.karpenter import KINDS, install_kind
 from hack.testbed.plugin import Plugin
 from hack.testbed.pods import GPU, limits, pod
 from hack.testbed.waiting import until, until_equal
-from hack.toolchain import helm
 from tests.support.cluster import config_map, grant, rule
+from tests.support.daemon_pod import IMAGE, OUR_PODS, exec_in_pod, rolled_out, run_helm
 from tests.support.snapshots import DATA
 from tests.support.token import CONFIG, assert_confined
-from topo_updater import __version__
 
-IMAGE = f"topo-updater:{__version__}"
 GPUS = {"gpu-0": [0], "gpu-1": [1], "gpu-2": [1], "gpu-3": [1]}
-OUR_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 FUSE = {"name": "example/fuse", "count": 100, "devices": [{"path": "/dev/fuse"}]}
 
 
@@ -38,27 +35,6 @@ def cluster(root):
     with Cluster(nodeStatusUpdateFrequency="1s") as made:
         made.load_image(archive)
         yield made
-
-
-def rolled_out(bed, name="topo-updater"):
-    bed.kubectl("-n", NAMESPACE, "rollout", "status", f"daemonset/{name}", "--timeout=120s")
-    return until(lambda: len(pods := bed.api.get(OUR_PODS)["items"]) == 1 and pods[0])
-
-
-def exec_in_pod(bed, *command):
-    """As `kubectl exec` would, for which the test bed's API server lacks a certificate."""
-    listed = bed.launcher.run(
-        "ctr", "-n", "k8s.io", "containers", "ls", "-q", 'labels."io.kubernetes.container.name"==topo-updater'
-    )
-    running = bed.launcher.run("ctr", "-n", "k8s.io", "tasks", "ls", "-q").stdout.split()
-    (container,) = set(listed.stdout.split()) & set(running)
-    return bed.launcher.run(
-        "ctr", "-n", "k8s.io", "tasks", "exec", "--exec-id=probe", container, *command, check=False
-    )
-
-
-def run_helm(bed, *arguments):
-    bed.launcher.run(helm(), f"--kubeconfig={bed.admin_kubeconfig}", f"--namespace={NAMESPACE}", *arguments)
 
 
 @pytest.fixture

@@ -1,0 +1,31 @@
+"""The daemon as a pod of its DaemonSet, on a cluster with a real kubelet."""
+
+from hack.testbed.control_plane import NAMESPACE
+from hack.testbed.waiting import until
+from hack.toolchain import helm
+from topo_updater import __version__
+
+IMAGE = f"topo-updater:{__version__}"
+OUR_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+
+
+def run_helm(bed, *arguments):
+    bed.launcher.run(helm(), f"--kubeconfig={bed.admin_kubeconfig}", f"--namespace={NAMESPACE}", *arguments)
+
+
+def rolled_out(bed, name="topo-updater"):
+    bed.kubectl("-n", NAMESPACE, "rollout", "status", f"daemonset/{name}", f"--timeout={2 * bed.patience}s")
+    return until(lambda: len(pods := bed.api.get(OUR_PODS)["items"]) == 1 and pods[0])
+
+
+def exec_in_pod(bed, *command, stdin=""):
+    """As `kubectl exec` would, for which the test bed's API server lacks a certificate."""
+    ctr = ("ctr", "-n", "k8s.io")
+    listed = bed.on_node(
+        *ctr, "containers", "ls", "-q", 'labels."io.kubernetes.container.name"==topo-updater'
+    )
+    running = bed.on_node(*ctr, "tasks", "ls", "-q").stdout.split()
+    (container,) = set(listed.stdout.split()) & set(running)
+    return bed.on_node(
+        *ctr, "tasks", "exec", "--exec-id=probe", container, *command, stdin=stdin, check=False
+    )
