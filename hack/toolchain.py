@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -78,7 +79,14 @@ def unpacked(package: str) -> Path:
     return once(f"debian-{package}", lambda folder: _unpack(package, folder))
 
 
-def _apt(lists: Path, *arguments: str) -> list[str]:
+def debian_kernel() -> Path:
+    """Debian's kernel for amd64 with its modules, unpacked and not installed."""
+    if not shutil.which("apt-get"):
+        raise MissingToolError("there is no apt-get to fetch Debian's kernel with")
+    return once("debian-kernel", _unpack_kernel)
+
+
+def _apt(lists: Path, *arguments: str, program: str = "apt-get") -> list[str]:
     options = {
         "Dir::State::lists": lists,
         "Dir::Cache": lists,
@@ -86,7 +94,7 @@ def _apt(lists: Path, *arguments: str) -> list[str]:
         "APT::Sandbox::User": "root",
         "APT::Install-Recommends": "false",
     }
-    return ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in options.items()), *arguments]
+    return [program, "-qq", *(f"-o{key}={value}" for key, value in options.items()), *arguments]
 
 
 def _update(lists: Path) -> None:
@@ -114,10 +122,22 @@ def _unpack(package: str, folder: Path) -> None:
             wrapper.chmod(0o755)
 
 
-def _run(command: Sequence[str], purpose: str) -> None:
-    result = subprocess.run(command, cwd=REPO, capture_output=True, text=True, check=False)
+def _unpack_kernel(folder: Path) -> None:
+    lists = once("debian-lists", _update)
+    depends = _run(
+        _apt(lists, "depends", "linux-image-amd64", program="apt-cache"), "look up Debian's kernel"
+    )
+    _run(_apt(lists, "download", *re.findall(r"Depends: (\S+)", depends)), "download Debian's kernel", folder)
+    for archive in list(folder.glob("*.deb")):
+        _run(["dpkg-deb", "-x", str(archive), str(folder)], f"unpack {archive.name}")
+        archive.unlink()
+
+
+def _run(command: Sequence[str], purpose: str, cwd: Path = REPO) -> str:
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
     if result.returncode:
         raise MissingToolError(f"could not {purpose}:\n{result.stderr[-2000:]}")
+    return result.stdout
 
 
 if __name__ == "__main__":
