@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
 from topo_updater.admission.prediction import MODEL_DOUBTS
+from topo_updater.findings import Kind
 from topo_updater.formats.nrt_attributes import (
     DEVICES_PREFIX,
     PODS_EXCLUDED,
@@ -153,6 +154,8 @@ def _state_attributes(snapshot: Snapshot, usage: NodeUsage, rules: Rules) -> dic
         for pod in snapshot.pods
     ):
         doubts.add(PODS_EXCLUDED)
+    if usage.missing:
+        doubts.add(Kind.HARDWARE_CHANGED.value)
     attributes = {
         "uncertain": ",".join(sorted(doubts)),
         "excludedResources": ",".join(sorted(rules.excluded_resources)),

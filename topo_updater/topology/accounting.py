@@ -64,7 +64,13 @@ def compute_usage(snapshot: Snapshot, rules: Rules) -> NodeUsage:
     )
     findings = sorted({*snapshot.findings, *usage.findings})
     return NodeUsage(
-        zones, tuple(sorted(node_wide)), tuple(allocations), tuple(findings), usage.free_cpus, usage.devices
+        zones,
+        tuple(sorted(node_wide)),
+        tuple(allocations),
+        tuple(findings),
+        usage.free_cpus,
+        usage.devices,
+        usage.missing,
     )
 
 

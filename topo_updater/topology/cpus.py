@@ -1,7 +1,7 @@
 """Count CPUs per zone."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from topo_updater.findings import Finding, Kind
 from topo_updater.parsing.cpuset import format_cpu_list
@@ -54,7 +54,7 @@ def count_cpus(
     def per_zone(cpus: Iterable[int]) -> Counter[int]:
         return Counter(zone_of[cpu] for cpu in cpus if cpu in zone_of)
 
-    usage.free_cpus = free = free_cpus(snapshot, offered, held)
+    usage.free_cpus = free = free_cpus(snapshot, offered, held).intersection(zone_of)
     allocatable, available, most = per_zone(offered), per_zone(free), len(free)
     if snapshot.config and FULL_PCPUS_ONLY in snapshot.config.options:
         most = len(free - beside_reserved(snapshot, offered))  # kubelet checks this on the whole node
@@ -77,7 +77,22 @@ def count_cpus(
             "and start it again"
         )
         usage.findings.append(Finding(Kind.KUBELET_CPUS_LOST, "cpu", message, fix))
-    if offline := offered - zone_of.keys():
+    _report_hotplug(usage, snapshot, offered, zone_of.keys())
+
+
+def _report_hotplug(
+    usage: ResourceUsage, snapshot: Snapshot, offered: frozenset[int], online: Set[int]
+) -> None:
+    """kubelet reads the CPUs once. It goes on handing out offline ones, and exits at its next start."""
+    at_start = (snapshot.node_capacity or {}).get("cpu", len(online))
+    if offline := offered.difference(online):
         message = f"kubelet offers CPUs {format_cpu_list(offline)}, which sysfs does not show online"
-        fix = "They are left out. Bring them back online, or restart kubelet"
-        usage.findings.append(Finding(Kind.HARDWARE_CHANGED, "cpu", message, fix))
+    elif offered and at_start != len(online):
+        message = f"kubelet counts {at_start} CPUs, and sysfs shows {len(online)} online"
+    else:
+        return
+    # That option also depends on the reserved CPUs, through kubelet's number of threads per core.
+    if offline or (snapshot.config and FULL_PCPUS_ONLY in snapshot.config.options):
+        usage.missing["cpu"] = message
+    fix = "Undo the change, or drain the node, stop kubelet, remove cpu_manager_state and start it again"
+    usage.findings.append(Finding(Kind.HARDWARE_CHANGED, "cpu", message, fix))

@@ -1,6 +1,7 @@
 """Count memory and hugepages per zone, split over zones as kubelet split them."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from topo_updater.findings import Finding, Kind
 from topo_updater.topology.allocations import PodAllocation
@@ -9,6 +10,10 @@ from topo_updater.topology.usage import Allocation, ResourceInfo, ResourceUsage,
 
 _Bytes = Counter[tuple[str, int]]
 """By resource and zone."""
+_FIX = (
+    "If the amount changed after kubelet started: drain the node, stop kubelet, "
+    "remove memory_manager_state and start it again"
+)
 
 
 def count_memory(
@@ -34,6 +39,9 @@ def count_memory(
             usage.counted.setdefault(resource, {})[node.id] = ResourceInfo(capacity, allocatable, available)
             if from_kubelet > capacity or (offered and resource != "memory" and from_kubelet == 0 < capacity):
                 usage.findings.append(_out_of_step(resource, node.id, from_kubelet, capacity))
+            if from_kubelet > capacity:
+                usage.missing[resource] = usage.findings[-1].message
+        usage.findings += _taken_by_hugepages(node, offered["memory", node.id])
     for pod in held:
         sizes: Counter[tuple[str, tuple[int, ...]]] = Counter()
         for block in pod.memory:
@@ -83,6 +91,14 @@ def _out_of_step(resource: str, zone: int, from_kubelet: int, in_sysfs: int) -> 
         Kind.HARDWARE_CHANGED,
         f"{resource} {zone_name(zone)}",
         f"kubelet offers {from_kubelet} bytes of {resource} on {zone_name(zone)}, and sysfs has {in_sysfs}",
-        "If the amount changed after kubelet started: drain the node, stop kubelet, "
-        "remove memory_manager_state and start it again",
+        _FIX,
     )
+
+
+def _taken_by_hugepages(node: NumaNode, from_kubelet: int) -> Iterator[Finding]:
+    """kubelet subtracts a zone's hugepages from its memory only when it starts."""
+    pages = sum(size or 0 for resource, size in node.memory_capacity().items() if resource != "memory")
+    if node.memory_bytes and (left := node.memory_bytes - pages) < from_kubelet <= node.memory_bytes:
+        name = zone_name(node.id)
+        message = f"kubelet offers {from_kubelet} bytes of memory on {name}, and hugepages now leave {left}"
+        yield Finding(Kind.HARDWARE_CHANGED, f"memory {name}", message, _FIX)

@@ -40,6 +40,7 @@ class ResourceUsage:
     devices: dict[str, dict[tuple[int, ...], ResourceInfo]] = field(default_factory=dict)
     allocations: list[Allocation] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    missing: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class NodeUsage:
     free_cpus: frozenset[int] = frozenset()
     devices: Mapping[str, Mapping[tuple[int, ...], ResourceInfo]] = field(default_factory=dict)
     """Each plugin's healthy devices, by the zones that kubelet gives them. Those may be several, or none."""
+    missing: Mapping[str, str] = field(default_factory=dict)
+    """By resource, what kubelet counts on and the machine has lost. The amounts leave it out."""
 
 
 def zone_name(zone_id: int) -> str:
