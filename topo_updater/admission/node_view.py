@@ -46,7 +46,14 @@ class NodeView:
                 compute_usage, holders, Rules(inference=(rules or Rules()).inference, list_unmanaged=False)
             )
         )
-        return cls(snapshot, lambda wanted: possible_machine_states(holders, usage(), wanted), usage)
+
+        def doubt(requests: PodRequests, _is_admitted: bool) -> str:
+            missing = usage().missing
+            return next((why for name, why in missing.items() if name in requests.exclusive()), "")
+
+        return cls(
+            snapshot, lambda wanted: possible_machine_states(holders, usage(), wanted), usage, doubt=doubt
+        )
 
     def emptied(self, slots: Mapping[str, int]) -> "NodeView":
         """The same node with no pod, every device healthy, and these slots."""
