@@ -113,9 +113,14 @@ spec:
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
           ports:
             - {name: http, containerPort: 8080}
+          # With its small CPU request, the daemon can take minutes to start on a very busy node.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
           livenessProbe:
             httpGet: {path: /healthz, port: http}
-            initialDelaySeconds: 10
             periodSeconds: 30
             timeoutSeconds: 5
           readinessProbe:

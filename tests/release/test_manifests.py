@@ -43,6 +43,13 @@ def host_paths(found):
     ]
 
 
+def test_a_slow_start_is_not_taken_for_a_dead_daemon():
+    (container,) = pod_spec(objects())["containers"]
+    probe = container["startupProbe"]
+    assert probe["httpGet"] == container["livenessProbe"]["httpGet"]
+    assert probe["periodSeconds"] * probe["failureThreshold"] >= 300
+
+
 def test_the_default_is_locked_down_and_runs_everywhere():
     spec = pod_spec(found := objects())
     (container,) = spec["containers"]

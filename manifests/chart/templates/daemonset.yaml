@@ -98,9 +98,14 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: {{ .Values.port }}}
+          # With its small CPU request, the daemon can take minutes to start on a very busy node.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
           livenessProbe:
             httpGet: {path: /healthz, port: http}
-            initialDelaySeconds: 10
             periodSeconds: 30
             timeoutSeconds: 5
           readinessProbe:
