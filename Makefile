@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint generate bench agreement controller explain fleet plugin scheduler schedulers slots soak fuzz clean
+.PHONY: demo test test-vm lint generate bench agreement controller explain fleet plugin scheduler schedulers slots soak fuzz clean
 
 demo: $(READY) ## Start a cluster and the daemon, and watch the object follow a late plugin and a pod
 	@$(BIN)/python -m hack.demo
 
 test: lint ## Lint, types, import rules and all tests
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+test-vm: $(READY) ## The chart's DaemonSet on a real NUMA kernel, in a QEMU guest (root)
+	$(BIN)/pytest -v tests/vm $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -79,10 +79,10 @@ class OneNodeCluster(ControlPlane, ABC):
         """Binds the pod. Returns "admitted", or kubelet's reason for refusing it."""
         name = self.api.call("POST", PODS, pod)["metadata"]["name"]
 
-        def decided() -> Json | None:
+        def decided() -> Json:
             # A start time is no sign: a kubelet that has just started gives one to a refused pod first.
             seen: Json = self.api.get(f"{PODS}/{name}")["status"]
-            return seen if seen["phase"] == "Failed" or seen.get("containerStatuses") else None
+            return seen if seen["phase"] == "Failed" or seen.get("containerStatuses") else {}
 
         status = until(decided, self.patience)
         return status["reason"] if status["phase"] == "Failed" and "reason" in status else "admitted"
@@ -98,7 +98,7 @@ class OneNodeCluster(ControlPlane, ABC):
             raise
 
     def phase(self, name: str) -> str:
-        return self.api.get(f"{PODS}/{name}")["status"]["phase"]
+        return str(self.api.get(f"{PODS}/{name}")["status"]["phase"])
 
     def remove_pod(self, name: str) -> None:
         self.remove_pods(name)

@@ -22,7 +22,9 @@ def until(probe: Callable[[], _T], timeout: float = 60, pause: float = 0.02, wha
         time.sleep(pause)
 
 
-def until_equal(probe: Callable[[], object], expected: object, timeout: float = 60) -> None:
+def until_equal(
+    probe: Callable[[], object], expected: object, timeout: float = 60, pause: float = 0.02
+) -> None:
     seen: list[object] = [None]
 
     def arrived() -> bool:
@@ -30,7 +32,7 @@ def until_equal(probe: Callable[[], object], expected: object, timeout: float = 
         return seen[0] == expected
 
     try:
-        until(arrived, timeout)
+        until(arrived, timeout, pause)
     except TimeoutError as error:
         raise AssertionError(f"expected {expected!r}, and after {timeout} s it is {seen[0]!r}") from error
 

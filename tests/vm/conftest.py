@@ -1,0 +1,47 @@
+"""One guest for all tests, with the chart's DaemonSet under its default values. `make test-vm` runs them."""
+
+import pytest
+
+from hack.testbed.api import attributes
+from hack.testbed.cluster import why_no_kubelet
+from hack.testbed.control_plane import MANIFESTS
+from hack.testbed.image import build_image
+from hack.testbed.waiting import until
+from hack.vm.cluster import VmCluster
+from tests.support.daemon_pod import IMAGE, rolled_out, run_helm
+from tests.vm.daemon import Daemon
+
+
+@pytest.fixture(scope="session")
+def guest():
+    if reason := why_no_kubelet():
+        pytest.fail(reason)
+    with VmCluster(build_image(f"docker.io/library/{IMAGE}")) as cluster:
+        run_helm(cluster, "install", "topo-updater", MANIFESTS / "chart", "--create-namespace")
+        rolled_out(cluster)
+        until(cluster.api.nrt, cluster.patience)
+        yield cluster
+
+
+@pytest.fixture
+def vm(guest):
+    yield guest
+    print(guest.on_node("sh", "-c", "tail -n 40 /var/log/*.log /var/log/pods/topo-updater_*/*/*").stdout)
+    guest.remove_pods()
+    until(
+        lambda: attributes(guest.api.nrt())["requested"].endswith("pods=1"),
+        guest.patience,
+        what="an idle node",
+    )
+
+
+@pytest.fixture
+def daemon(vm):
+    return Daemon(vm)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Prints what the tests have measured."""
+    for report in terminalreporter.getreports("passed"):
+        for name, value in report.user_properties:
+            terminalreporter.write_line(f"{name}: {value}")
