@@ -98,6 +98,11 @@ def test_objects_of_the_cluster_by_kind_and_name(topo, cluster):
     assert topo("-n", "default", "explain", "pod/two", "--context=ml", kubeconfig=other).returncode == 0
 
 
+def test_a_pod_that_is_bound_gets_one_note(topo):
+    text = " ".join(topo("explain", "pod/split").stdout.split())
+    assert text.count("a second one") == 1 and "already bound to split" in text
+
+
 def test_without_the_pods_the_objects_sums_serve(topo, cluster):
     token = grant(
         cluster,

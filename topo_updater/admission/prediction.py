@@ -174,6 +174,11 @@ def _unchecked_claims(usage: NodeUsage) -> str:
     return f"{cause}. Free now are {some(free, 8)}" if free else cause
 
 
+def already_bound(node_name: str) -> str:
+    """The caveat for a pod that exists, and so counts against itself."""
+    return f"A pod of this name is already bound to {node_name}. This is the verdict on a second one like it."
+
+
 def caveats(manifest: PodManifest, snapshot: Snapshot) -> Iterator[str]:
     """What else may stop the pod, and what the prediction did not check."""
     if snapshot.allocatable is None:
@@ -196,6 +201,6 @@ def caveats(manifest: PodManifest, snapshot: Snapshot) -> Iterator[str]:
         yield "kubelet's version is not known. Before 1.34 it ignores pod-level resources."
     running = {pod.key for pod in snapshot.pods if not pod.finished}
     if manifest.kind == "Pod" and f"{manifest.namespace}/{manifest.name}" in running:
-        yield "A pod of this name already runs here. This is the verdict on a second one beside it."
+        yield already_bound(snapshot.node_name)
     if manifest.has_claims:
         yield "kubelet does not align the devices of DRA claims with the pod's CPUs."

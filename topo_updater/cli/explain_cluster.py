@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 
 from topo_updater.admission.manifests import PodManifest, pod_manifests
+from topo_updater.admission.prediction import already_bound
 from topo_updater.cli.cluster_flags import connect
 from topo_updater.cli.operands import read_manifests
 from topo_updater.cli.render.cluster_explanation import node_reports, render_cluster_explanation
@@ -56,7 +57,7 @@ def _look_up(
         return []
     phase = (found.get("status") or {}).get("phase")
     if found["kind"] == "Pod" and (node := found["spec"].get("nodeName")) and phase in ("Pending", "Running"):
-        report["notes"].append(f"The pod is bound to {node} already. This is about a second one like it.")
+        report["notes"].append(already_bound(node))
     with prefixed(what):
         return pod_manifests([found])
 

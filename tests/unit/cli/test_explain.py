@@ -88,7 +88,7 @@ Pod default/p: does not fit (TopologyAffinityError)
         (pod("p", {"cpu": "23500m"}), {}, "needs 23.5 cpu, has 23 free"),
         (pod("p", {"a/seats": 2}), {}, "OutOfa/seats"),
         (pod("p", {"a/unknown": 2}), {}, "The node has no a/unknown. kubelet would admit it"),
-        (pod("trainer"), {}, "already runs here"),
+        (pod("trainer"), {}, "is already bound to"),
         (pod("p", limits(2)), {"options": frozenset(["full-pcpus-only"])}, "cores are not known"),
         (pod("p", limits(2)), {"options": frozenset(["new-option"])}, "new-option, which is not"),
     ],

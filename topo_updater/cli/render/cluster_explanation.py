@@ -37,9 +37,8 @@ def render_cluster_explanation(report: ClusterExplainV1) -> str:
         {one["node"]: one["pods"][at] for one in nodes} for at in range(len(nodes[0]["pods"]) if nodes else 0)
     ]
     notes = (line for note in report["notes"] for line in wrapped(note, "Note: "))
-    return paragraphs(
-        _refusal(refusal) if refusal else (), *map(_pod, by_pod), skipped_lines(report["skipped"]), notes
-    )
+    pods = (_pod(one, report["notes"]) for one in by_pod)
+    return paragraphs(_refusal(refusal) if refusal else (), *pods, skipped_lines(report["skipped"]), notes)
 
 
 def _refusal(refusal: RefusalV1) -> Iterator[str]:
@@ -56,7 +55,7 @@ def _refusal(refusal: RefusalV1) -> Iterator[str]:
     yield from wrapped(refusal["cause"], f"  The cause then{other}: ", hanging=4)
 
 
-def _pod(by_node: dict[str, PodV1]) -> Iterator[str]:
+def _pod(by_node: dict[str, PodV1], general_notes: Sequence[str]) -> Iterator[str]:
     pod = next(iter(by_node.values()))
     fitting = {name: one["replicasThatFit"] for name, one in by_node.items() if one["schedulable"]}
     unknown = sum(one["schedulable"] is None for one in by_node.values())
@@ -82,7 +81,8 @@ def _pod(by_node: dict[str, PodV1]) -> Iterator[str]:
             where = name if by_node[name]["fitsEmptyNode"] else f"an empty {name}"
             yield from wrapped(f"It would fit {where} with {by_node[name]['smallestChange']}.", "    ")
     for note in dict.fromkeys(note for one in by_node.values() for note in one["notes"]):
-        yield from wrapped(note, "  Note: ")
+        if note not in general_notes:
+            yield from wrapped(note, "  Note: ")
 
 
 def _cause(pod: PodV1) -> str:
