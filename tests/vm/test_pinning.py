@@ -45,6 +45,7 @@ def test_each_container_runs_where_explain_said(vm, daemon, record_property):
 
     free = set().union(*cpus_of) - exclusive - RESERVED_CPUS
     until_equal(lambda: kernel.numbers(attributes(vm.api.nrt())["freeCpus"]), free, vm.patience)
-    assert vm.api.amounts("cpu") == [len(free & cpus) for cpus in cpus_of] == [1, 1, 0]
-    split = pod("split", limits(2, memory="64Mi"))
-    assert daemon.explain(split)["pods"][0]["reason"] == vm.verdict(split) == "TopologyAffinityError"
+    # The app container of "staged" takes a whole core, so its init container's CPU stays held as well.
+    assert vm.api.amounts("cpu") == [len(free & cpus) for cpus in cpus_of] == [0, 1, 0]
+    late = pod("late", limits(2, memory="64Mi"))
+    assert daemon.explain(late)["pods"][0]["reason"] == vm.verdict(late) == "TopologyAffinityError"
