@@ -50,6 +50,8 @@ def measure_mock(bed: Cluster, commands: dict[str, list[str]], parts: list[str])
     for who, command in builds.items() if "cost" in parts else ():
         with with_mock(bed, command) as exporter:
             node.idle(who, bed, exporter, ", mock on")
+    if "cost" in parts:
+        node.grpc_server_alone(bed)
     bed.remove_pods()
     for who, command in builds.items() if "mock" in parts else ():
         with with_mock(bed, command):

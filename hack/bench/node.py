@@ -10,6 +10,7 @@ from hack.bench.probes import object_writes, report, spread, state_file_writes
 from hack.testbed.api import NRTS, PODS, Json, Recorder, attributes, zone_amounts
 from hack.testbed.cluster import Cluster
 from hack.testbed.exporter import Exporter
+from hack.testbed.installed import installed_wheel
 from hack.testbed.pods import GPU, limits, pod
 from hack.testbed.waiting import until
 from topo_updater.topology.fingerprint import fingerprint
@@ -94,21 +95,38 @@ def burst(who: str, bed: Cluster) -> None:
 
 
 def idle(who: str, bed: Cluster, exporter: Exporter, note: str = "") -> None:
-    def has_caught_up() -> bool:
-        before = object_writes(bed)
-        time.sleep(30)
-        return object_writes(bed) - before <= 1
+    time.sleep(30)
+    if who == "peer":  # NFD queues a scan for each event of the burst, and would work through them for long
+        report(who, "memory, 110 pods, after the burst", memory(exporter))
+        exporter.kill()
+        writes = object_writes(bed)
+        exporter.start()
+        until(lambda: object_writes(bed) > writes, 300, 1)
+        time.sleep(5)
+    writes = object_writes(bed)
+    report(who, f"idle CPU{note}", _idle_cpu(exporter, has_grpcio=who != "peer"))
+    report(who, f"idle writes{note}", f"{(object_writes(bed) - writes) / _IDLE_MINUTES:.1f} a minute")
+    report(who, f"memory, 110 pods{note}", memory(exporter))
 
-    until(has_caught_up, 900)
-    writes, before = object_writes(bed), _cpu_seconds(exporter)
+
+def grpc_server_alone(bed: Cluster) -> None:
+    """The floor under the idle CPU with a device plugin."""
+    script = Path(__file__).with_name("grpc_server.py")
+    with Exporter(
+        bed.launcher, [installed_wheel() / "python", "-P", script, bed.folder / "a.sock"]
+    ) as server:
+        until(lambda: "listening" in server.log_text())
+        time.sleep(30)
+        report("floor", "idle CPU, a gRPC server alone", _idle_cpu(server, has_grpcio=True))
+
+
+def _idle_cpu(exporter: Exporter, *, has_grpcio: bool) -> str:
+    before = _cpu_seconds(exporter)
     time.sleep(60 * _IDLE_MINUTES)
     total, own = (
         1000 * (now - then) / _IDLE_MINUTES for now, then in zip(_cpu_seconds(exporter), before, strict=True)
     )
-    in_grpc = "" if who == "peer" else f", of which {total - own:.1f} in gRPC's threads"
-    report(who, f"idle CPU{note}", f"{total:.1f} ms a minute{in_grpc}")
-    report(who, f"idle writes{note}", f"{(object_writes(bed) - writes) / _IDLE_MINUTES:.1f} a minute")
-    report(who, f"memory, 110 pods{note}", memory(exporter))
+    return f"{total:.1f} ms a minute" + f", of which {total - own:.1f} in gRPC's threads" * has_grpcio
 
 
 def _cpu_seconds(exporter: Exporter) -> tuple[float, float]:

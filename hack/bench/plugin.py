@@ -65,7 +65,8 @@ def measure(bed: ControlPlane) -> None:
             command = [TOPO_UPDATER.with_name("kubectl-topo"), *words, f"--kubeconfig={bed.admin_kubeconfig}"]
             _, status, used = os.wait4(bed.launcher.popen(command, stdout=file).pid, 0)
         took, text = time.monotonic() - began, output.read_text()
-        assert not status and "stale:" not in text and (GPU in text or json.loads(text))
+        assert os.waitstatus_to_exitcode(status) == ("refused" in title), text[:2000]
+        assert "stale:" not in text and (GPU in text or json.loads(text)), text[:2000]
         report(
             "",
             title,
