@@ -1,7 +1,7 @@
 """The gRPC side of a device plugin.
 
 All servers share one asyncio thread. A threaded gRPC server wakes five times a second, which costs 30 ms of
-CPU a minute for each resource; this one sleeps.
+CPU a minute for each resource. The asyncio server leaves only gRPC's own timers.
 """
 
 import asyncio
