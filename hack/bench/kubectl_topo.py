@@ -23,7 +23,7 @@ from tests.testbed.control_plane import ControlPlane
 from tests.testbed.exporter import TOPO_UPDATER
 from tests.testbed.karpenter import NODES
 from tests.testbed.pods import GPU, deployment, limits, pod, unbound
-from topo_updater.explain.fleet import MAX_PODS_READ
+from topo_updater.fleet.reader import MAX_PODS_READ
 from topo_updater.nrt.build import build_nrt
 from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.rules import Rules

@@ -17,7 +17,7 @@ from tests.testbed.karpenter import NODES
 from tests.testbed.pods import GPU, deployment, limits, pod, unbound
 from tests.testbed.waiting import until
 from topo_updater.cli.main import main
-from topo_updater.explain import fleet
+from topo_updater.fleet import reader
 
 KUBECTL_TOPO = TOPO_UPDATER.with_name("kubectl-topo")
 TWO = unbound(pod("two", limits(2, 2)))
@@ -123,8 +123,8 @@ def test_without_the_pods_the_objects_sums_serve(topo, cluster):
 
 
 def test_in_a_large_cluster_a_daemon_that_is_not_ready_marks_its_node(cluster, monkeypatch, capsys):
-    monkeypatch.setattr(fleet, "MAX_PODS_READ", 0)
-    monkeypatch.setattr(fleet, "MAX_NODES_ASKED", 0)
+    monkeypatch.setattr(reader, "MAX_PODS_READ", 0)
+    monkeypatch.setattr(reader, "MAX_NODES_ASKED", 0)
     assert main(["nodes", "-ojson", f"--kubeconfig={cluster.admin_kubeconfig}"]) == 0
     stale = {
         one["node"]: one["staleBecause"]

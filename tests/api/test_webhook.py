@@ -23,8 +23,8 @@ from tests.testbed.toolchain import REPO
 from tests.testbed.waiting import until, until_equal
 from tests.testbed.webhook import CONFIGURATIONS, SECRET, Webhooks, secret_is_frozen
 from topo_updater.runtime import timings
-from topo_updater.webhook.certificate import Certificate
 from topo_updater.webhook.term import SHELVED_LABEL
+from topo_updater.webhook.tls.certificate import Certificate
 
 ACCOUNT = "topo-updater-webhook"
 LABEL = "blocks.topo-updater.io/abc"

@@ -11,7 +11,6 @@ from tests.testbed.pods import GPU
 from tests.testbed.stand_in_kubelet import encode_allocatable, encode_list
 from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.prediction import predict
-from topo_updater.explain.manifests import read_workloads
 from topo_updater.kubelet.replies import AllocatableDecoder, ListDecoder
 from topo_updater.kubelet.state_files import StateFiles
 from topo_updater.nrt.build import build_nrt
@@ -28,6 +27,7 @@ from topo_updater.topology.snapshot import (
     Resources,
     Snapshot,
 )
+from topo_updater.workloads.manifests import read_workloads
 
 DATA = Path(__file__).parent.parent / "data"
 STRICT = KubeletConfig("single-numa-node", manages_cpu=True, manages_memory=True)

@@ -10,14 +10,14 @@ from tests.testbed.machine import GIB
 from tests.testbed.pods import GPU, limits, pod, unbound
 from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.cluster.client import ApiError
+from topo_updater.fleet.in_flight import InFlight
 from topo_updater.runtime import Value
-from topo_updater.webhook.demands import Demands
-from topo_updater.webhook.in_flight import InFlight
-from topo_updater.webhook.index import ClusterIndex
-from topo_updater.webhook.informers import WebhookInformers
-from topo_updater.webhook.labeller import Labeller
-from topo_updater.webhook.objects import Scope, WatchedNode, WatchedObject, WatchedPod, requests_and_shape
-from topo_updater.webhook.shelver import Shelver
+from topo_updater.webhook.state.index import ClusterIndex
+from topo_updater.webhook.state.informers import WebhookInformers
+from topo_updater.webhook.state.pod import Scope, WatchedNode, WatchedObject, WatchedPod, requests_and_shape
+from topo_updater.webhook.steering.demands import Demands
+from topo_updater.webhook.steering.labeller import Labeller
+from topo_updater.webhook.steering.shelver import Shelver
 from topo_updater.webhook.term import term_for
 
 SCOPE = Scope("topo-updater", frozenset(["default-scheduler"]))

@@ -19,7 +19,6 @@ from topo_updater.cluster.client import Client
 from topo_updater.cluster.config_maps import ConfigMapInformers
 from topo_updater.config.file import Config, uses_mock
 from topo_updater.config.reloader import ConfigReloader
-from topo_updater.explain.refusals import RefusalExplainer
 from topo_updater.karpenter.stranded_node import StrandedNodeReporter
 from topo_updater.mock.advertiser import Advertised, Advertiser
 from topo_updater.mock.config import Mock
@@ -34,6 +33,7 @@ from topo_updater.nrt.informers import NodeInformers
 from topo_updater.nrt.kubelet_config import KubeletConfigReader
 from topo_updater.nrt.publisher import Publisher
 from topo_updater.nrt.scanner import Scanner
+from topo_updater.refusals.explainer import RefusalExplainer
 from topo_updater.runtime import Manager, Reconciler, Signal, Value, Wakeup, timings
 from topo_updater.runtime.loop import Loop
 from topo_updater.runtime.metrics import REGISTRY
@@ -42,7 +42,7 @@ from topo_updater.settings import Settings
 from topo_updater.slots.annotation import empty_node_slots
 from topo_updater.slots.counts import Slots
 from topo_updater.slots.keeper import ShapeConfig, SlotKeeper
-from topo_updater.webhook.janitor import LabelJanitor
+from topo_updater.webhook.steering.janitor import LabelJanitor
 
 log = structlog.get_logger()
 

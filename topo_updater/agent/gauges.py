@@ -8,9 +8,9 @@ from functools import partial
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from topo_updater.explain.stranded import USUAL_SIZES, Stranded, stranded_devices
 from topo_updater.findings import Kind
 from topo_updater.mock.advertiser import Advertised
+from topo_updater.nodes.stranded import USUAL_SIZES, Stranded, stranded_devices
 from topo_updater.nrt.published import PublishedTopology
 from topo_updater.nrt.scanner import Scan
 from topo_updater.runtime import Manager, Value

@@ -15,12 +15,12 @@ from topo_updater.cluster.client import Client
 from topo_updater.dump.saved import SavedSnapshot, load
 from topo_updater.explain.in_cluster import ClusterQuery, each_pod_fits, explain_manifests, explain_object
 from topo_updater.explain.report import explain_report
-from topo_updater.explain.workloads import Reference
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.gostyle import parse_bool
 from topo_updater.parsing.text import quoted
 from topo_updater.runtime import Clock
 from topo_updater.settings import CLUSTER, KUBELET, Flag, OneOf, Settings
+from topo_updater.workloads.reference import Reference
 
 COMMAND = Command(
     "explain",

@@ -6,10 +6,10 @@ from pathlib import Path
 from topo_updater.admission.pod_spec import PodManifest
 from topo_updater.cli.flags import Options
 from topo_updater.cluster.client import Client
-from topo_updater.explain.dry_run import as_created
-from topo_updater.explain.manifests import Workloads, read_workloads
 from topo_updater.parsing.documents import read_documents, read_stream
 from topo_updater.parsing.errors import prefixed
+from topo_updater.workloads.dry_run import as_created
+from topo_updater.workloads.manifests import Workloads, read_workloads
 
 
 def read_pods(

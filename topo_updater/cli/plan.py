@@ -8,7 +8,7 @@ from topo_updater.cli.render.documents import as_document
 from topo_updater.cli.render.plan import render_plan
 from topo_updater.cli.render.terminal import progress
 from topo_updater.cli.what_if_flags import MANAGER_FLAGS, TOPOLOGY_MANAGER_FLAGS, what_if_of
-from topo_updater.explain.plan.report import plan_report
+from topo_updater.plan.report import plan_report
 from topo_updater.settings import Flag, OneOf, Settings
 
 COMMAND = Command(

@@ -7,13 +7,13 @@ from topo_updater.cli.flags import Command, Options
 from topo_updater.cli.operands import read_pods
 from topo_updater.cluster.client import Client
 from topo_updater.config.file import config_of, read_named_config
-from topo_updater.explain.dry_run import NOT_COUNTED
 from topo_updater.parsing.documents import parse_documents
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.names import is_extended_resource
 from topo_updater.parsing.text import printable, quoted, some
 from topo_updater.settings import Flag, Settings
 from topo_updater.slots.entries import DOMAIN, entries_for
+from topo_updater.workloads.dry_run import NOT_COUNTED
 
 
 def _resource_name(text: str) -> str:

@@ -1,1 +1,1 @@
-"""Why a pod was refused and where it would fit: on one node, across a cluster, and in Events."""
+"""`explain`: whether one pod or workload would run, on one node or across a cluster, and what to change."""

@@ -7,20 +7,20 @@ from topo_updater.admission.pod_spec import PodManifest
 from topo_updater.admission.prediction import already_bound
 from topo_updater.cluster.client import ApiError, Client, Json
 from topo_updater.explain.assessment import Assessor
-from topo_updater.explain.dry_run import as_created
-from topo_updater.explain.fleet import FleetNode, FleetReader
+from topo_updater.explain.candidate import FOREIGN_NOTE, candidate
 from topo_updater.explain.last_refusal import last_refusal, refusal_of_deleted_pod
-from topo_updater.explain.manifests import read_workloads
 from topo_updater.explain.nearest import NearestNodes
 from topo_updater.explain.outputs import ClusterExplainV1, NearNodeV1, NodePodsV1, PodV1
-from topo_updater.explain.owners import Owners
-from topo_updater.explain.published_node import FOREIGN_NOTE, candidate
 from topo_updater.explain.report import pod_report
 from topo_updater.explain.what_if import WhatIf
-from topo_updater.explain.workloads import Reference, read_object
 from topo_updater.findings import FindingError, Kind
+from topo_updater.fleet.reader import FleetNode, FleetReader
 from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.text import printable
+from topo_updater.workloads.dry_run import as_created
+from topo_updater.workloads.manifests import read_workloads
+from topo_updater.workloads.owners import Owners
+from topo_updater.workloads.reference import Reference, read_object
 
 MAX_PREDICTIONS = 100_000
 _REFUSED_BY_PLUGIN = (

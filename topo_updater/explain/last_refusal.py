@@ -8,7 +8,7 @@ from topo_updater.cluster.client import ApiError, Client, Json
 from topo_updater.cluster.events import ADMISSION_EXPLAINED
 from topo_updater.cluster.objects import is_refused_by_plugin
 from topo_updater.explain.outputs import RefusalV1
-from topo_updater.explain.owners import Owners, owner_of
+from topo_updater.workloads.owners import Owners, owner_of
 
 _LONGEST_NAME_PREFIX = 58
 """The API server cuts a longer `generateName`."""

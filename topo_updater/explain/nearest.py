@@ -17,12 +17,12 @@ from topo_updater.admission.release import released
 from topo_updater.admission.totals import insufficient_resources
 from topo_updater.cluster.objects import ApiPod
 from topo_updater.explain.assessment import Assessor, Candidate, untolerated_taints
-from topo_updater.explain.fleet import FleetNode
-from topo_updater.explain.holders import holdings_by_pod
+from topo_updater.explain.candidate import candidate
 from topo_updater.explain.outputs import NearNodeV1, PodV1, ShortV1
-from topo_updater.explain.published_node import candidate
 from topo_updater.explain.report import shortage_report
 from topo_updater.explain.what_if import WhatIf
+from topo_updater.fleet.holders import holdings_by_pod
+from topo_updater.fleet.reader import FleetNode
 from topo_updater.topology.usage import Holding, zone_name
 
 _NODES_SEARCHED = 10

@@ -10,19 +10,19 @@ from topo_updater.runtime import Manager, timings
 from topo_updater.runtime.metrics import REGISTRY
 from topo_updater.runtime.server import Server
 from topo_updater.settings import Settings
-from topo_updater.webhook.binding_check import BindingCheck
-from topo_updater.webhook.certificate_keeper import CertificateKeeper
-from topo_updater.webhook.configurations import Endpoint
-from topo_updater.webhook.demands import Demands
-from topo_updater.webhook.informers import WebhookInformers
-from topo_updater.webhook.labeller import Labeller
+from topo_updater.webhook.checks.binding import BindingCheck
+from topo_updater.webhook.checks.mutation import Mutation
 from topo_updater.webhook.metrics import Gauges
-from topo_updater.webhook.mutation import Mutation
-from topo_updater.webhook.objects import Scope
-from topo_updater.webhook.registrar import Registrar
-from topo_updater.webhook.reporter import WaitReporter
 from topo_updater.webhook.server import AdmissionServer
-from topo_updater.webhook.shelver import Shelver
+from topo_updater.webhook.state.informers import WebhookInformers
+from topo_updater.webhook.state.pod import Scope
+from topo_updater.webhook.steering.demands import Demands
+from topo_updater.webhook.steering.labeller import Labeller
+from topo_updater.webhook.steering.reporter import WaitReporter
+from topo_updater.webhook.steering.shelver import Shelver
+from topo_updater.webhook.tls.configurations import Endpoint
+from topo_updater.webhook.tls.keeper import CertificateKeeper
+from topo_updater.webhook.tls.registrar import Registrar
 
 log = structlog.get_logger()
 

@@ -10,8 +10,8 @@ from prometheus_client.registry import Collector
 
 from topo_updater.runtime import Manager, Value
 from topo_updater.runtime.metrics import REGISTRY, counter, gauge
-from topo_updater.webhook.certificate import Certificate
-from topo_updater.webhook.index import ClusterIndex
+from topo_updater.webhook.state.index import ClusterIndex
+from topo_updater.webhook.tls.certificate import Certificate
 
 BINDINGS = counter("topo_updater_webhook_bindings_total", "Bindings that were checked.", ["result"])
 UNKNOWN = counter("topo_updater_webhook_unknown_total", "Bindings allowed with no verdict.", ["reason"])

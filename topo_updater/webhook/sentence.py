@@ -6,7 +6,7 @@ from topo_updater.admission.node_view import NO_USAGE
 from topo_updater.parsing.text import printable
 from topo_updater.topology.requests import PodRequests
 from topo_updater.topology.usage import amount_text, zone_name
-from topo_updater.webhook.node_state import NodeState
+from topo_updater.webhook.state.node_state import NodeState
 
 _MAX_SHORTAGES = 8
 _MAX_LENGTH = 800

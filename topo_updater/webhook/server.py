@@ -17,10 +17,10 @@ from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import printable
 from topo_updater.runtime import Value, timings
 from topo_updater.runtime.loop import start_thread
-from topo_updater.webhook.binding_check import Binding, BindingCheck
-from topo_updater.webhook.certificate import Certificate
-from topo_updater.webhook.configurations import BINDINGS_PATH, PODS_PATH
-from topo_updater.webhook.mutation import Mutation
+from topo_updater.webhook.checks.binding import Binding, BindingCheck
+from topo_updater.webhook.checks.mutation import Mutation
+from topo_updater.webhook.tls.certificate import Certificate
+from topo_updater.webhook.tls.configurations import BINDINGS_PATH, PODS_PATH
 
 MAX_REQUEST_BYTES = 4 << 20
 """The API server itself takes no object of more than 3 MiB."""

@@ -16,7 +16,7 @@ from tests.testbed.waiting import until
 from tests.testbed.webhook import SECRET, Webhooks, secret_is_frozen
 from tests.testbed.worker import Worker
 from topo_updater.runtime import timings
-from topo_updater.webhook.certificate import Certificate
+from topo_updater.webhook.tls.certificate import Certificate
 
 _OUTAGE = 20
 

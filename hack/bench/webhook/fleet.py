@@ -26,7 +26,7 @@ from topo_updater.nrt.build import build_nrt
 from topo_updater.topology import snapshot as parts
 from topo_updater.topology.accounting import compute_usage
 from topo_updater.topology.rules import Rules
-from topo_updater.webhook.objects import requests_and_shape
+from topo_updater.webhook.state.pod import requests_and_shape
 from topo_updater.webhook.term import term_for
 
 PODS_PER_NODE = 20

@@ -21,7 +21,7 @@ from tests.testbed.processes import cpu_seconds
 from tests.testbed.waiting import until
 from tests.testbed.webhook import Webhooks
 from topo_updater.runtime import timings
-from topo_updater.webhook.configurations import PODS_PATH
+from topo_updater.webhook.tls.configurations import PODS_PATH
 
 _PLAIN = realistic(burstable("plain", cpu="10m", memory="16Mi"))
 _NUMBERS = count()

@@ -6,7 +6,7 @@ from tests.support.fleet import waiting, words_of
 from tests.testbed.api import PODS
 from tests.testbed.pods import GPU, burstable, limits
 from tests.testbed.waiting import until
-from topo_updater.explain import fleet as fleet_module
+from topo_updater.fleet import reader
 
 
 def test_nodes_names_the_holders_and_what_a_stranded_device_lacks(fleet, topo, report, monkeypatch):
@@ -24,9 +24,9 @@ def test_nodes_names_the_holders_and_what_a_stranded_device_lacks(fleet, topo, r
     fleet.create(waiting("small", limits(4, 1)))
     only_cpu = [{"resource": GPU, "stranded": 4, "lacks": ["cpu"]}]
     assert report("nodes")["strandedDevices"] == only_cpu
-    monkeypatch.setattr(fleet_module, "MAX_PODS_READ", 0)
+    monkeypatch.setattr(reader, "MAX_PODS_READ", 0)
     assert "Only the shapes of the selected nodes' pods count" in topo("nodes", "gpu-1")[1]
-    monkeypatch.setattr(fleet_module, "MAX_NODES_ASKED", 0)
+    monkeypatch.setattr(reader, "MAX_NODES_ASKED", 0)
     assert report("nodes")["strandedDevices"] is None
     assert report("nodes", "--all-pods")["strandedDevices"] == only_cpu
 
@@ -40,8 +40,8 @@ def test_a_free_device_is_stranded_by_the_nodes_totals_too(fleet, report):
 
 @pytest.mark.parametrize("most_pods_read", [2000, 0])
 def test_a_pending_pod_is_told_the_nearest_nodes(bed, fleet, topo, report, monkeypatch, most_pods_read):
-    monkeypatch.setattr(fleet_module, "MAX_PODS_READ", most_pods_read)
-    monkeypatch.setattr(fleet_module, "MAX_NODES_ASKED", 0)
+    monkeypatch.setattr(reader, "MAX_PODS_READ", most_pods_read)
+    monkeypatch.setattr(reader, "MAX_NODES_ASKED", 0)
     for name, value, policy in (("high", 10, None), ("polite", 10, "Never"), ("top", 20, None)):
         fleet.create(
             {"kind": "PriorityClass", "metadata": {"name": name}, "value": value, "preemptionPolicy": policy}

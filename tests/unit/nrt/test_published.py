@@ -14,8 +14,8 @@ from tests.testbed.machine import GIB
 from tests.testbed.pods import GPU, burstable, limits, pod
 from topo_updater.admission.prediction import predict
 from topo_updater.cluster.objects import ApiNode
-from topo_updater.explain.fleet import FleetNode
-from topo_updater.explain.published_node import candidate
+from topo_updater.explain.candidate import candidate
+from topo_updater.fleet.reader import FleetNode
 from topo_updater.nrt.attributes import format_cores, parse_cores
 from topo_updater.nrt.published import PublishedTopology
 from topo_updater.topology.rules import PodPattern

@@ -13,7 +13,7 @@ from tests.testbed.pods import limits, pod
 from topo_updater.nrt.attributes import HOLDINGS, format_holdings, parse_holdings
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.topology.snapshot import MemoryBlock
-from topo_updater.webhook.blockers import blocking_pods
+from topo_updater.webhook.steering.blockers import blocking_pods
 
 
 def test_the_object_says_what_each_pod_holds():

@@ -39,4 +39,4 @@ def test_uninstall_removes_a_label_that_a_late_replica_has_put_back(world):
 def test_the_daemon_loads_none_of_its_libraries():
     script = "import sys, topo_updater.cli.run, topo_updater.agent.app; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "topo_updater.webhook.janitor" in loaded and not loaded & {"aiohttp", "cryptography"}
+    assert "topo_updater.webhook.steering.janitor" in loaded and not loaded & {"aiohttp", "cryptography"}

@@ -14,11 +14,11 @@ from topo_updater.cluster.informer import Cache
 from topo_updater.cluster.objects import ApiPod
 from topo_updater.nrt.published import PublishedTopology
 from topo_updater.runtime import Value, timings
-from topo_updater.webhook.janitor import LabelJanitor
-from topo_updater.webhook.mutation import Mutation
-from topo_updater.webhook.node_state import NodeState
-from topo_updater.webhook.objects import WatchedPod
-from topo_updater.webhook.stamp import stamp_of
+from topo_updater.webhook.checks.mutation import Mutation
+from topo_updater.webhook.state.node_state import NodeState
+from topo_updater.webhook.state.pod import WatchedPod
+from topo_updater.webhook.steering.janitor import LabelJanitor
+from topo_updater.webhook.steering.stamp import stamp_of
 
 LEFT = gpu_holder("left", 0, 1, 2)
 RIGHT = gpu_holder("right", 4, 5, 6)

@@ -6,7 +6,7 @@ from tests.support.snapshots import holder
 from tests.support.webhook import Index, Rig, gpu_holder, object_with, raw_node, shape_of, waiting_pod
 from tests.testbed.pods import limits, pod
 from topo_updater.runtime import timings
-from topo_updater.webhook.objects import WatchedNode, WatchedObject
+from topo_updater.webhook.state.pod import WatchedNode, WatchedObject
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 from tests.support.snapshots import STRICT
 from tests.support.webhook import Index, shape_of, waiting_pod
 from tests.testbed.pods import GPU, burstable, limits, pod, unbound, with_pod_level
+from topo_updater.admission.shape import NodeKind
 from topo_updater.topology.cpus import FULL_PCPUS_ONLY
-from topo_updater.webhook.objects import Scope
-from topo_updater.webhook.shape import NodeKind
+from topo_updater.webhook.state.pod import Scope
 from topo_updater.webhook.term import has_term_for, patch_for, term_for
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

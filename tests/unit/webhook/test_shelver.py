@@ -9,7 +9,7 @@ from tests.support.webhook import Rig, gpu_holder, waiting_pod
 from tests.testbed.pods import pod
 from topo_updater.cluster.informer import Cache
 from topo_updater.runtime import Value, timings
-from topo_updater.webhook.janitor import LabelJanitor
+from topo_updater.webhook.steering.janitor import LabelJanitor
 from topo_updater.webhook.term import SHELVED_LABEL
 
 AFTER_THE_PODS = "2026-03-01T00:00:00Z"

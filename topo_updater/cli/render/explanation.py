@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from topo_updater.cli.render.terminal import finding_lines, held_by, paragraphs, sentence, wrapped
-from topo_updater.explain.manifests import GIVE_ITS_POD
 from topo_updater.explain.outputs import ExplainV1, PodV1, ShortV1
 from topo_updater.explain.what_if import OPEN_QUESTIONS
 from topo_updater.parsing.text import some
 from topo_updater.topology.usage import amount_text
+from topo_updater.workloads.manifests import GIVE_ITS_POD
 
 _HOLDERS_NAMED = 6
 _HEADLINES = {True: ("fits", "green"), False: ("does not fit", "red"), None: ("cannot tell", "yellow")}

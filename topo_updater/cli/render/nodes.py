@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from topo_updater.cli.render.tables import indented_table, table
 from topo_updater.cli.render.terminal import bar, held_by, paint, paragraphs, wrapped
-from topo_updater.explain.outputs import HolderV1, NodesV1, NodeV1, NodeZoneV1, StrandedDevicesV1, StrandedV1
+from topo_updater.nodes.outputs import HolderV1, NodesV1, NodeV1, NodeZoneV1, StrandedDevicesV1, StrandedV1
 from topo_updater.parsing.text import printable
 from topo_updater.topology.usage import amount_text
 

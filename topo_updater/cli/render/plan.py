@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from topo_updater.cli.render.explanation import what_if_lines
 from topo_updater.cli.render.tables import indented_table
 from topo_updater.cli.render.terminal import counted, paint, paragraphs, sentence, wrapped
-from topo_updater.explain.plan.outputs import (
+from topo_updater.parsing.text import printable
+from topo_updater.plan.outputs import (
     InstanceTypeV1,
     NeverFitV1,
     PlanV1,
@@ -14,7 +15,6 @@ from topo_updater.explain.plan.outputs import (
     UnknownV1,
     WorkloadV1,
 )
-from topo_updater.parsing.text import printable
 from topo_updater.topology.usage import amount_text
 
 _ROWS_SHOWN = 20

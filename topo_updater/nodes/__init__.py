@@ -1,0 +1,1 @@
+"""`nodes`: what each zone has free, and which devices are stranded."""

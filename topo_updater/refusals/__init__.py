@@ -1,0 +1,1 @@
+"""The daemon's Events and metrics on the pods that kubelet has refused."""

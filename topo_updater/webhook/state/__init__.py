@@ -1,0 +1,1 @@
+"""What a replica knows of the cluster, and the watches that keep that current."""

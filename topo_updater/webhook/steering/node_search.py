@@ -1,0 +1,46 @@
+"""Finds the nodes that meet a condition for a waiting pod, such as having room for it.
+
+The question comes again at each event, and on a full fleet its answer takes a look at every node. So a search
+remembers which nodes it has ruled out, and looks at such a node again only once it has changed.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from topo_updater.webhook.state.index import ClusterIndex
+from topo_updater.webhook.state.node_state import NodeState
+from topo_updater.webhook.state.pod import WatchedPod
+
+
+class NodeSearch:
+    """It belongs to one reconciler, which calls `begin_pass` before its questions."""
+
+    def __init__(self, index: ClusterIndex, condition: Callable[[NodeState, WatchedPod], bool]) -> None:
+        """The condition must be equal for pods of one `waiting_kind`."""
+        self._index = index
+        self._condition = condition
+        self._take_changed_nodes = index.follow_changes()
+        self._candidates: dict[Hashable, set[str]] = {}
+        """For each kind of pod, the nodes that have not been ruled out."""
+        self._asked: set[Hashable] = set()
+
+    def begin_pass(self) -> None:
+        """Takes note of the changed nodes, and forgets the searches that the last pass did not use."""
+        changed = self._take_changed_nodes()
+        self._candidates = {kind: self._candidates[kind] for kind in self._asked}
+        self._asked = set()
+        for names in self._candidates.values():
+            names |= changed
+
+    def find(self, pod: WatchedPod, among: Sequence[str] | None = None) -> Iterator[NodeState]:
+        """It looks only as far as the caller reads. `among` narrows the nodes, and gives their order."""
+        kind = pod.waiting_kind()
+        self._asked.add(kind)
+        if kind not in self._candidates:
+            self._candidates[kind] = set(self._index.node_names())
+        candidates = self._candidates[kind]
+        for name in list(candidates) if among is None else filter(candidates.__contains__, among):
+            state = self._index.state(name)
+            if state and self._condition(state, pod):
+                yield state
+            else:
+                candidates.remove(name)
