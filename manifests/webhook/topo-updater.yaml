@@ -23,7 +23,9 @@ kind: ClusterRole
 metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, list, watch, patch]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -164,6 +166,25 @@ webhooks:
         - {key: topo-updater.io/webhook, operator: NotIn, values: [ignore]}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}]
     timeoutSeconds: 5
+  - name: eviction.topo-updater.io
+    clientConfig:
+      service: {namespace: topo-updater, name: topo-updater-webhook, path: /evictions}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, "topo-updater"]}
+        - {key: topo-updater.io/webhook, operator: NotIn, values: [ignore]}
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}]
+    timeoutSeconds: 3
+    # Only the write by which a scheduler marks a victim reaches the webhook, and none of kubelet's.
+    matchConditions:
+      - name: marks-a-victim
+        expression: >-
+          [object, oldObject].map(pod, pod.?status.?conditions.orValue([]).exists(condition,
+          condition.type == "DisruptionTarget" && condition.status == "True" &&
+          condition.?reason.orValue("") == "PreemptionByScheduler")) == [true, false]
 ---
 # It comes only with the policy above, without which each node could change any pod.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -187,7 +208,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [events, secrets], operations: [CREATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [UPDATE]}
       - {apiGroups: [topology.node.k8s.io], apiVersions: ["*"], resources: [noderesourcetopologies], operations: [UPDATE]}
@@ -215,6 +236,11 @@ spec:
         [[variables.new.?metadata.orValue({}), variables.old.?metadata.orValue({})]].map(both,
         both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
         both[1].filter(key, !(key in both[0])))[0]
+    - name: status
+      expression: >-
+        [[variables.new.?status.orValue({}), variables.old.?status.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
+        both[1].filter(key, !(key in both[0])))[0]
   validations:
     - message: of a pod, the webhook may change only its own labels
       reason: Forbidden
@@ -223,6 +249,11 @@ spec:
         variables.new.spec == variables.old.spec &&
         variables.metadata.all(key, key in ["labels", "managedFields", "resourceVersion"]) &&
         variables.labels.all(key, key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved"))
+    - message: of a pod's status, the webhook may only remove nominatedNodeName
+      reason: Forbidden
+      expression: >-
+        request.resource.resource != "pods" ||
+        variables.status.all(key, key == "nominatedNodeName" && !(key in variables.new.status))
     - message: of a node's object, the webhook may change only the annotation topo-updater.io/in-flight
       reason: Forbidden
       expression: >-
@@ -248,8 +279,10 @@ spec:
       expression: >-
         !request.resource.resource.endsWith("webhookconfigurations") || (
         variables.metadata.all(key, key in ["generation", "managedFields", "resourceVersion"]) &&
-        variables.new.webhooks.size() == 1 &&
-        [[variables.new.webhooks[0], variables.old.webhooks[0]]].all(both,
+        variables.new.webhooks.size() == variables.old.webhooks.size() &&
+        variables.new.webhooks.size() <= 2 &&
+        [0, 1].filter(at, at < variables.new.webhooks.size()).map(at,
+        [variables.new.webhooks[at], variables.old.webhooks[at]]).all(both,
         both[0].size() == both[1].size() &&
         both[0].all(key, key == "clientConfig" || both[0][key] == both[1][key]) &&
         both[0].clientConfig.?service == both[1].clientConfig.?service &&

@@ -27,7 +27,10 @@ TWO["spec"]["tolerations"] = []
 @pytest.fixture(scope="module")
 def cluster(bed):
     """Each node has two GPUs in each zone, apart from NFD's with four."""
-    split = holder("split", gpus=[group("g0", 0), group("g2", 1)], uid="split")
+    resident = pod("split", limits(gpu=2))
+    resident["metadata"]["labels"] = {"app.kubernetes.io/name": "topo-updater"}
+    stored = bed.api.call("POST", PODS, resident | {"spec": resident["spec"] | {"nodeName": "split"}})
+    split = holder("split", gpus=[group("g0", 0), group("g2", 1)], uid=stored["metadata"]["uid"])
     nfd = json.loads((DATA / "recordings/nfd-object.json").read_text())
     del nfd["attributes"][-1]
     objects = {"free": nrt_of(scene()), "tainted": nrt_of(scene()), "split": nrt_of(scene(split))}
@@ -43,9 +46,6 @@ def cluster(bed):
         bed.api.call("PATCH", f"{NODES}/{name}", {"spec": {"taints": taints}})
         if nrt:
             bed.api.call("POST", NRTS, nrt | {"metadata": {"name": name}})
-    resident = pod("split", limits(gpu=2))
-    resident["metadata"]["labels"] = {"app.kubernetes.io/name": "topo-updater"}
-    bed.api.call("POST", PODS, resident | {"spec": resident["spec"] | {"nodeName": "split"}})
     return bed
 
 

@@ -10,23 +10,34 @@ from tests.testbed.machine import GIB
 from tests.testbed.pods import GPU, limits, pod, unbound
 from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.cluster.client import ApiError
+from topo_updater.cluster.label_selector import LabelSelector
+from topo_updater.fleet.budgets import DisruptionBudget
 from topo_updater.fleet.in_flight import InFlight
+from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.runtime import Value
 from topo_updater.webhook.state.index import ClusterIndex
-from topo_updater.webhook.state.informers import WebhookInformers
-from topo_updater.webhook.state.pod import Scope, WatchedNode, WatchedObject, WatchedPod, requests_and_shape
+from topo_updater.webhook.state.informers import WebhookInformers, lean_node
+from topo_updater.webhook.state.pod import WatchedPod, requests_and_shape
+from topo_updater.webhook.state.scope import Scope
 from topo_updater.webhook.steering.demands import Demands
 from topo_updater.webhook.steering.labeller import Labeller
+from topo_updater.webhook.steering.preemptors import PreemptorKeeper
 from topo_updater.webhook.steering.shelver import Shelver
 from topo_updater.webhook.term import term_for
 
 SCOPE = Scope("topo-updater", frozenset(["default-scheduler"]))
 ALLOCATABLE = {"cpu": "30", "memory": str(57 * GIB), "pods": "110", GPU: "8"}
+PREEMPTED = {
+    "type": "DisruptionTarget",
+    "status": "True",
+    "reason": "PreemptionByScheduler",
+    "message": "default-scheduler: preempting to accommodate a higher priority pod",
+}
 EIGHT_GPUS = (group("g0 g1 g2 g3", 0), group("g4 g5 g6 g7", 1))
 
 
 def shape_of(manifest):
-    return requests_and_shape(manifest["spec"])[1]
+    return requests_and_shape(manifest)[1]
 
 
 def gpu_holder(name, *numbers, uid=""):
@@ -65,17 +76,17 @@ class Index:
         self._objects = {}
 
     def add_node(self, name="node", created="2026-01-01T00:00:00Z"):
-        self.index.put_node(name, WatchedNode.of(raw_node(name, created)))
+        self.index.put_node(name, lean_node(raw_node(name, created)))
         self.publish(node=name)
 
-    def publish(self, *holders, node="node"):
-        self._objects[node] = object_with(*holders, node=node) | {"metadata": self._metadata(node)}
-        self.index.put_object(node, WatchedObject.of(self._objects[node]))
+    def publish(self, *holders, node="node", **more):
+        self._objects[node] = object_with(*holders, node=node, **more) | {"metadata": self._metadata(node)}
+        self.index.put_object(node, PublishedObject.of(self._objects[node]))
 
     def record(self, digest, *uids, node="node"):
         annotations = InFlight("1", digest, uids).as_patch()["metadata"]["annotations"]
         self._objects[node]["metadata"] = self._metadata(node) | {"annotations": annotations}
-        self.index.put_object(node, WatchedObject.of(self._objects[node]))
+        self.index.put_object(node, PublishedObject.of(self._objects[node]))
 
     def run_pods(self, holders, priorities=None, node="node", **more):
         """Adds the node, with these pods admitted and published."""
@@ -98,6 +109,15 @@ class Index:
         watched = WatchedPod.of(self.pods[name], SCOPE)
         self.index.put_pod(watched.key, watched)
 
+    def set_status(self, name, **status):
+        self.pods[name]["status"] |= status
+        self.edit_pod(name)
+
+    def preempt(self, name):
+        """Marks and deletes a victim, as the scheduler does. The victim is then in its grace period."""
+        self.set_status(name, conditions=[PREEMPTED])
+        self.edit_pod(name, deletionTimestamp="2026-02-02T00:00:00Z")
+
     def delete_pod(self, name):
         self.index.put_pod(f"{self.pods.pop(name)['metadata']['namespace']}/{name}", None)
 
@@ -106,26 +126,29 @@ class Index:
 
     def _metadata(self, node):
         earlier = self._objects.get(node, {}).get("metadata", {})
-        return earlier | {"resourceVersion": str(next(self._versions))}
+        return earlier | {"name": node, "resourceVersion": str(next(self._versions))}
 
 
 class Rig(Index):
-    """With the labeller and the shelver. Each write of labels reaches the index at once."""
+    """With the reconcilers. Each write to a pod reaches the index at once."""
 
     def __init__(self):
         self.world = World()
-        self.informers = informers = WebhookInformers(self.world.client, SCOPE)
+        self.selector = Value(LabelSelector())
+        self.informers = informers = WebhookInformers(self.world.client, SCOPE, self.selector)
+        informers.knows_the_pods = lambda: True
+        self.world.fill(informers.namespaces, items={name: {"name": name} for name in ("default", "other")})
         informers.why_not_synced = lambda: None
         informers.are_watching = lambda: True
         super().__init__(informers.index, self.world.clock)
-        self.demands = Demands(self.index, self.clock)
+        self.demands = Demands(self.index)
         self.is_registered = Value(True)
         self.labeller = labeller = Labeller(self.world.manager, informers, self.demands, self.is_registered)
-        self.world.manager.add(
-            "labeller", labeller, self.index.changed, self.demands.changed, self.is_registered
-        )
+        changes = (self.index.changed, informers.changed, self.is_registered, self.selector)
+        self.world.manager.add("labeller", labeller, *changes, self.demands.changed)
+        self.world.manager.add("keeper of preemptors", PreemptorKeeper(informers), *changes)
         shelver = Shelver(self.world.manager, informers, self.is_registered)
-        self.world.manager.add("shelver", shelver, self.index.changed, self.is_registered)
+        self.world.manager.add("shelver", shelver, *changes)
         self.writes = 0
         self.events = {}
         self._lock = threading.Lock()
@@ -136,8 +159,18 @@ class Rig(Index):
         with self._lock:
             if method == "POST":
                 self.events[body["reason"]] = body["message"]
+            elif path.endswith("/status"):
+                self.set_status(path.split("/")[-2], **body["status"])
             else:
                 self._patch(path.rpartition("/")[2], body)
+
+    def set_budget(self, labels, allowed):
+        budget = {
+            "metadata": {"namespace": "default", "name": "budget"},
+            "spec": {"selector": {"matchLabels": labels}},
+            "status": {"disruptionsAllowed": allowed},
+        }
+        self.world.fill(self.informers.budgets, items={"default/budget": DisruptionBudget.of(budget)})
 
     def _patch(self, name, body):
         if name in self.protected:
@@ -148,7 +181,7 @@ class Rig(Index):
 
     def deny(self, manifest):
         self.put_pod(manifest)
-        self.demands.note_denial(shape_of(manifest))
+        self.demands.note_denied_binding(shape_of(manifest))
 
     def labelled(self, after=1):
         self.world.run(after)

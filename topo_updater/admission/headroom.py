@@ -1,6 +1,6 @@
 """How many more pods of one kind a node takes: kubelet's managers and the Node's totals together."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class Headroom(NamedTuple):
     """How many more equal pods are certain to be admitted."""
 
     pods: int | None
-    """None if not even the first can be decided."""
+    """The count is None if not even the first pod can be decided."""
     limit: str
     """What stops the next one."""
 
@@ -30,23 +30,41 @@ class Headroom(NamedTuple):
 def headrooms(
     kinds: Sequence[PodRequests], node: NodeView, bound: Iterable[PodRequests] = (), most: int | None = None
 ) -> list[Headroom]:
-    """One for each kind of pod, on its own. kubelet first decides on the `bound` pods, which List lacks."""
+    """The headroom for each kind of pod, as if no pod of the other kinds came.
+
+    `bound` are the pods that have this node and are not in kubelet's List yet. They are admitted first.
+    Counting stops at `most`.
+    """
+    if not kinds:
+        return []
     try:
         room = _Room(kinds, node, bound)
     except UndecidedError as error:
         return [Headroom(None, str(error))] * len(kinds)
-    if not kinds:
-        return []
-    # Each kind gets an equal share of the steps, so that a hard one takes nothing from the others. Those
-    # that need more get a second try, with a share of what the first round has left.
+    return _count_within_budget(room, kinds, most)
+
+
+def _count_within_budget(room: "_Room", kinds: Sequence[PodRequests], most: int | None) -> list[Headroom]:
+    """Shares the model's limit of steps among the kinds, so that a hard kind takes nothing from the others.
+
+    Each kind first gets an equal share. The steps that are left after that are divided among the kinds that
+    ran out, and those are counted again from the start if they get more than before.
+    """
     first_share = COUNTING_STEPS // len(kinds)
-    budgets = [Budget(first_share) for _ in kinds]
-    counts = [room.headroom(requests, most, budget) for requests, budget in zip(kinds, budgets, strict=True)]
-    cut_short = [index for index, budget in enumerate(budgets) if budget.left < 0]
-    unspent = sum(max(0, budget.left) for budget in budgets)
-    second_share = unspent // len(cut_short) if cut_short else 0
+    counts = []
+    ran_out = []
+    unspent = 0
+    for index, requests in enumerate(kinds):
+        budget = Budget(first_share)
+        counts.append(room.headroom(requests, most, budget))
+        if budget.left < 0:
+            ran_out.append(index)
+        else:
+            unspent += budget.left
+
+    second_share = unspent // len(ran_out) if ran_out else 0
     if second_share > first_share:
-        for index in cut_short:
+        for index in ran_out:
             counts[index] = room.headroom(kinds[index], most, Budget(second_share))
     return counts
 
@@ -65,12 +83,7 @@ class _Room:
         self._machines = bounded(node.machines(wanted), _MAX_MACHINE_STATES)
         budget = Budget(COUNTING_STEPS)
         self._states_by_machine = [states_with(machine, waiting, budget) for machine in self._machines]
-        requests_by_pod = [pod.requests for pod in node.pods] + [requests.total() for requests in waiting]
-        self._unrequested = defaultdict(int, node.allocatable)
-        for amounts in (node.requested, *requests_by_pod):
-            for name, amount in amounts.items():
-                self._unrequested[name] -= amount
-        self._unrequested["pods"] -= len(requests_by_pod)
+        self._unrequested = _unrequested(node, waiting)
 
     def headroom(self, requests: PodRequests, most: int | None, budget: Budget) -> Headroom:
         """The lower of what the Node's totals and what the managers allow, and at most `most`."""
@@ -119,9 +132,17 @@ class _Room:
             name: max(0, self._unrequested[name]) // amount for name, amount in wanted.items()
         }
         scarcest = min(sorted(pods_by_resource), key=lambda name: pods_by_resource[name])
-        return pods_by_resource[
-            scarcest
-        ], f"the Node's allocatable {printable(scarcest, 80)} would be exceeded"
+        limit = f"the Node's allocatable {printable(scarcest, 80)} would be exceeded"
+        return pods_by_resource[scarcest], limit
+
+
+def _unrequested(node: NodeView, waiting: Sequence[PodRequests]) -> Counter[str]:
+    """The Node's allocatable, less the requests of its pods and of those that wait for admission."""
+    unrequested = Counter(node.allocatable)
+    unrequested.subtract(node.requested)
+    for requests in (*(pod.requests for pod in node.pods), *(requests.total() for requests in waiting)):
+        unrequested.subtract({**requests, "pods": 1})
+    return unrequested
 
 
 def _cause(rejection: Rejection, requests: PodRequests, machine: MachineState) -> str:

@@ -40,6 +40,17 @@ def states_with(machine: MachineState, bound: Iterable[PodRequests], budget: Bud
     return states
 
 
+def machines_with(machine: MachineState, bound: Iterable[PodRequests], budget: Budget) -> list[MachineState]:
+    """`states_with`, with each state as a machine. Raises UndecidedError."""
+    machines = []
+    for state in states_with(machine, bound, budget):
+        pools = {name: replace(pool, free=state.free(name)) for name, pool in machine.pools.items()}
+        machines.append(
+            replace(machine, pools=pools, memory_groups=state.memory_groups, free_cpus=state.free_cpus)
+        )
+    return machines
+
+
 def admit_repeatedly(
     requests: PodRequests, machine: MachineState, states: Set[AllocationState], most: int, budget: Budget
 ) -> Repetition:

@@ -7,8 +7,9 @@ from topo_updater.cli.render.nodes import render_nodes
 from topo_updater.cli.render.terminal import progress
 from topo_updater.findings import FindingError, Kind
 from topo_updater.fleet.reader import FleetReader
+from topo_updater.nodes.packing import MAX_DEVICES
 from topo_updater.nodes.report import nodes_report
-from topo_updater.nodes.stranded import MAX_DEVICES, USUAL_SIZES
+from topo_updater.nodes.stranded import USUAL_SIZES
 from topo_updater.parsing.gostyle import parse_bool
 from topo_updater.parsing.text import quoted
 from topo_updater.settings import Flag, OneOf, Settings, number_from

@@ -58,7 +58,7 @@ def main(settings: Settings, options: Options) -> int:
     """Runs the webhook, and ends the process."""
     # The shell's completion loads every command, and must not wait for the HTTP server's library.
     from topo_updater.webhook.app import Webhook
-    from topo_updater.webhook.state.pod import Scope
+    from topo_updater.webhook.state.scope import Scope
     from topo_updater.webhook.tls.configurations import Endpoint
     from topo_updater.webhook.uninstall import uninstall
 

@@ -3,20 +3,24 @@
 import math
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from topo_updater.admission.decision import is_refusal
-from topo_updater.cluster.client import Json
+from topo_updater.admission.node_filters import blocked_shapes
+from topo_updater.admission.shape import Shape
+from topo_updater.cluster import pods
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.quantity import parse_quantity, whole_quantity
 from topo_updater.parsing.text import printable, quoted
+from topo_updater.topology.holdings import short_uid
 from topo_updater.topology.requests import PodRequests, pod_requests
 from topo_updater.topology.snapshot import STATIC_POD_PRIORITY
 
 FIELD_MANAGER = "topo-updater"
-_EXPORTERS = (FIELD_MANAGER, "nfd-topology-updater", "resource-topology-exporter")
+_CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 _DEFAULT_KUBELET_PORT = 10250
 
 
@@ -51,19 +55,41 @@ class ApiPod:
     """A pod frees nothing until it has ended, so a change of this alone is no news to an informer."""
     own_labels: tuple[tuple[str, str], ...] = ()
     """Its labels in our domain, with their values."""
+    is_our_daemon: bool = field(default=False, compare=False)
+    has_crashed: bool = field(default=False, compare=False)
+    is_preempted: bool = field(default=False, compare=False)
+    start_time: str = field(default="", compare=False)
+    labels: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Its other labels, until it has finished."""
+
+    @property
+    def short_uid(self) -> str:
+        """The pod's name in the object's holdings."""
+        return short_uid(self.uid)
+
+    @property
+    def shape(self) -> Shape:
+        """The part of its requests that kubelet may align."""
+        return Shape.of(self.by_container)
+
+    @property
+    def stays_on_node(self) -> bool:
+        """Whether it is a DaemonSet's pod or a static pod."""
+        return self.static or self.of_daemon_set
+
+    @property
+    def blocks(self) -> Mapping[str, str]:
+        """The webhook's labels on it: the stamp by the shape's digest."""
+        return blocked_shapes(dict(self.own_labels))
 
     @classmethod
-    def of(cls, pod: Json) -> "ApiPod":
+    def of(cls, pod: Mapping[str, Any]) -> "ApiPod":
         """Reads a Pod object."""
         metadata = pod["metadata"]
         status = pod.get("status") or {}
-        owners = metadata.get("ownerReferences") or ()
-        static_uid = static_pod_uid(metadata)
-        exporter = exporter_in(pod["spec"])
-
-        phase = status.get("phase", "Pending")
-        admitted = "startTime" in status or phase == "Running"
-        finished = phase in ("Succeeded", "Failed")
+        static_uid = pods.static_uid(pod)
+        admitted = pods.is_admitted(pod)
+        finished = pods.is_terminal(pod)
         refusal = _refusal(status) if finished else ""
 
         # The spec of a finished pod is needed only to explain why kubelet has refused it.
@@ -79,46 +105,34 @@ class ApiPod:
             requests={} if finished else _total(requests),
             by_container=requests,
             awaits={} if admitted or finished else requests.exclusive(),
-            exporter=exporter,
+            exporter=pods.exporter_in(pod),
             priority=_priority(spec, is_static=bool(static_uid)),
-            pending=phase == "Pending",
+            pending=pods.is_pending(pod),
             is_dra_driver=not finished and _is_dra_driver(spec),
-            of_daemon_set=_has_daemon_set(owners),
-            controller_uid=_controller_uid(owners),
+            of_daemon_set=pods.is_owned_by_daemon_set(pod),
+            controller_uid=pods.controller_uid(pod),
             refusal=refusal,
-            terminating="deletionTimestamp" in metadata,
+            terminating=pods.is_terminating(pod),
             own_labels=_own_labels(metadata),
+            is_our_daemon=pods.is_our_daemon(pod),
+            has_crashed=pods.has_crashed(pod),
+            is_preempted=pods.is_preempted(pod) and pods.is_terminating(pod),
+            start_time=pods.start_time(pod),
+            labels={} if finished else pods.shared_labels(pod),
         )
 
 
-def _own_labels(metadata: Json) -> tuple[tuple[str, str], ...]:
+def _own_labels(metadata: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
     labels = metadata.get("labels") or {}
     return tuple((key, value) for key, value in labels.items() if "topo-updater.io/" in key)
 
 
-def static_pod_uid(metadata: Json) -> str:
-    """For a mirror pod, the UID of the static pod that it stands for. Otherwise it is empty."""
-    return (metadata.get("annotations") or {}).get("kubernetes.io/config.mirror") or ""
-
-
-def exporter_in(spec: Json) -> str:
-    """The exporter that a pod runs, if any. A container without a command is known by its name."""
-    programs = set()
-    for container in spec.get("containers") or ():
-        command = container.get("command") or [container["name"]]
-        programs.add(command[0].rpartition("/")[2])
-    for exporter in _EXPORTERS:
-        if exporter in programs:
-            return exporter
-    return ""
-
-
-def is_refused_by_plugin(status: Json) -> bool:
+def is_refused_by_plugin(status: Mapping[str, Any]) -> bool:
     """Whether a device plugin has answered kubelet with an error, so that no resource need be short."""
     return "rpc error" in status.get("message", "")
 
 
-def _refusal(status: Json) -> str:
+def _refusal(status: Mapping[str, Any]) -> str:
     """The reason for which a pod has ended, if that is a refusal which the model of admission covers."""
     if is_refused_by_plugin(status):
         return ""
@@ -126,7 +140,7 @@ def _refusal(status: Json) -> str:
     return reason if is_refusal(reason) else ""
 
 
-def _requests(spec: Json, status: Json) -> PodRequests:
+def _requests(spec: Mapping[str, Any], status: Mapping[str, Any]) -> PodRequests:
     with suppress(BadInputError):  # an exponent beyond any real amount
         return pod_requests(spec, status)
     return pod_requests({})
@@ -137,7 +151,7 @@ def _total(requests: PodRequests) -> dict[str, int]:
     return {sys.intern(name): amount for name, amount in requests.total().items()}
 
 
-def _count_running_containers(status: Json) -> int:
+def _count_running_containers(status: Mapping[str, Any]) -> int:
     count = 0
     for container_status in status.get("containerStatuses") or ():
         if "running" in (container_status.get("state") or ()):
@@ -145,21 +159,13 @@ def _count_running_containers(status: Json) -> int:
     return count
 
 
-def _priority(spec: Json, *, is_static: bool) -> int:
+def _priority(spec: Mapping[str, Any], *, is_static: bool) -> int:
     if is_static:
         return STATIC_POD_PRIORITY
     return spec.get("priority") or 0
 
 
-def _controller_uid(owners: Sequence[Json]) -> str:
-    return next((owner.get("uid", "") for owner in owners if owner.get("controller")), "")
-
-
-def _has_daemon_set(owners: Sequence[Json]) -> bool:
-    return any(owner.get("kind") == "DaemonSet" for owner in owners)
-
-
-def _is_dra_driver(spec: Json) -> bool:
+def _is_dra_driver(spec: Mapping[str, Any]) -> bool:
     """Whether a pod looks like a DRA driver, which mounts kubelet's folder plugins_registry.
 
     Two other kinds of pod mount that folder too. A device plugin is known by its mount of device-plugins,
@@ -172,7 +178,7 @@ def _is_dra_driver(spec: Json) -> bool:
     return not any(_is_csi_registrar(container) for container in spec.get("containers") or ())
 
 
-def _is_csi_registrar(container: Json) -> bool:
+def _is_csi_registrar(container: Mapping[str, Any]) -> bool:
     words = [*(container.get("command") or ()), *(container.get("args") or ())]
     return any("kubelet-registration-path" in word for word in words)
 
@@ -199,13 +205,20 @@ class ApiNode:
     version: str = field(compare=False)
     unreadable: str = ""
     """Names a quantity that is beyond any real amount, and so is left out."""
+    created: str = ""
+    is_cordoned: bool = False
+
+    @property
+    def scheduling_taints(self) -> tuple[Mapping[str, str], ...]:
+        """Its taints as the scheduler sees them, which treats a cordon as one more."""
+        return (*self.taints, _CORDON_TAINT) if self.is_cordoned else self.taints
 
     def has_taint(self, key: str) -> bool:
         """Whether it has a taint with this key."""
         return any(taint.get("key") == key for taint in self.taints)
 
     @classmethod
-    def of(cls, node: Json) -> "ApiNode":
+    def of(cls, node: Mapping[str, Any]) -> "ApiNode":
         """Reads a Node object."""
         metadata = node["metadata"]
         status = node.get("status") or {}
@@ -228,37 +241,41 @@ class ApiNode:
             kubelet_minor=_kubelet_minor(status),
             version=metadata.get("resourceVersion", ""),
             unreadable=_unreadable_quantity(status, capacity, allocatable),
+            created=metadata.get("creationTimestamp") or "",
+            is_cordoned=bool((node.get("spec") or {}).get("unschedulable")),
         )
 
 
-def _allocatable_millicpus(status: Json) -> int:
+def _allocatable_millicpus(status: Mapping[str, Any]) -> int:
     """Reads the quantity again, since `amounts` rounds it up to whole CPUs."""
     return math.ceil(parse_quantity(status["allocatable"]["cpu"]) * 1000)
 
 
-def _internal_ip(status: Json) -> str:
+def _internal_ip(status: Mapping[str, Any]) -> str:
     addresses = status.get("addresses") or ()
     return next((address["address"] for address in addresses if address["type"] == "InternalIP"), "")
 
 
-def _kubelet_port(status: Json) -> int:
+def _kubelet_port(status: Mapping[str, Any]) -> int:
     endpoint = status.get("daemonEndpoints", {}).get("kubeletEndpoint", {})
     return endpoint.get("Port") or _DEFAULT_KUBELET_PORT
 
 
-def _node_claim_name(metadata: Json) -> str:
+def _node_claim_name(metadata: Mapping[str, Any]) -> str:
     owners = metadata.get("ownerReferences") or ()
     return next((owner["name"] for owner in owners if owner["kind"] == "NodeClaim"), "")
 
 
-def _kubelet_minor(status: Json) -> int | None:
+def _kubelet_minor(status: Mapping[str, Any]) -> int | None:
     """The 33 of a version like `v1.33.2-eks`, or None if the Node has no such version."""
     version = (status.get("nodeInfo") or {}).get("kubeletVersion", "")
     match = re.match(r"v?1\.([0-9]{1,3})\b", version)
     return int(match[1]) if match else None
 
 
-def _unreadable_quantity(status: Json, capacity: Mapping[str, int], allocatable: Mapping[str, int]) -> str:
+def _unreadable_quantity(
+    status: Mapping[str, Any], capacity: Mapping[str, int], allocatable: Mapping[str, int]
+) -> str:
     """Describes the first quantity of a Node's status that `amounts` has left out, if there is any."""
     for key, parsed in (("capacity", capacity), ("allocatable", allocatable)):
         for name, quantity in (status.get(key) or {}).items():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from topo_updater.cluster.client import ApiError, Client, Json
+from topo_updater.cluster.pods import is_owned_by_daemon_set, is_terminating
 from topo_updater.dump.saved import SavedSnapshot, parse_snapshot
 from topo_updater.findings import FindingError, Kind
 from topo_updater.parsing.errors import BadInputError, prefixed
@@ -58,7 +59,7 @@ def find_daemon_pod(client: Client, node: str, namespace: str, kubectl_flags: Se
     """Looks in one namespace, or without one in all. Raises FindingError or BadInputError."""
     pods = _labelled_pods(client, node, namespace)
     if not namespace:  # anybody may give a pod our label, so it must at least belong to a DaemonSet
-        pods = list(filter(_has_daemon_set, pods))
+        pods = list(filter(is_owned_by_daemon_set, pods))
     namespaces = {pod["metadata"]["namespace"] for pod in pods}
     if len(namespaces) > 1:
         raise BadInputError(f"{quoted(node)} has a topo-updater in each of {some(namespaces)}; give -n")
@@ -88,11 +89,7 @@ def _labelled_pods(client: Client, node: str, namespace: str) -> list[Json]:
         raise FindingError(Kind.API_FORBIDDEN, "pods", message, fix) from None
 
 
-def _has_daemon_set(pod: Json) -> bool:
-    return any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences") or ())
-
-
 def _preference(pod: Json) -> tuple[bool, bool]:
     """During an update a node has two, of which one may be starting or ending."""
     is_running = (pod.get("status") or {}).get("phase") == "Running"
-    return is_running, "deletionTimestamp" not in pod["metadata"]
+    return is_running, not is_terminating(pod)

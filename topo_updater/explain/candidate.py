@@ -1,24 +1,23 @@
-"""A node as a command sees it from anywhere: its published objects, and how far they can be believed."""
+"""Turns what the API server has about a node into the node that `explain` assesses."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 
 from topo_updater.admission.decision import MAX_MACHINE_STATES
 from topo_updater.admission.machine_state import MachineState
-from topo_updater.admission.node_view import NO_USAGE, POLICY_UNKNOWN, NodeView
-from topo_updater.cluster.objects import ApiPod
+from topo_updater.admission.node_view import NO_USAGE, NodeView
 from topo_updater.explain.assessment import Candidate
 from topo_updater.explain.what_if import NO_CHANGE, Hardware, Today, WhatIf, view_under
+from topo_updater.fleet.belief import Standing, may_be_made_from
 from topo_updater.fleet.holders import allocations, holdings_by_pod
-from topo_updater.fleet.reader import FleetNode
-from topo_updater.nrt.attributes import HARDWARE, PODS_EXCLUDED, parse_hardware
+from topo_updater.fleet.node import FleetNode
+from topo_updater.nrt.attributes import HARDWARE, parse_hardware
 from topo_updater.nrt.published import PublishedTopology
-from topo_updater.parsing.text import printable, some
+from topo_updater.parsing.text import some
 from topo_updater.slots.annotation import empty_node_slots
-from topo_updater.topology.fingerprint import fingerprint_of_keys
 from topo_updater.topology.requests import Amounts, PodRequests, is_extended
 from topo_updater.topology.snapshot import Dra
 from topo_updater.topology.usage import NodeUsage
@@ -29,60 +28,8 @@ FOREIGN_NOTE = (
 )
 
 
-def why_stale(fleet_node: FleetNode) -> str:
-    """Why the node's object may be behind. An object has no heartbeat, so a stale object can go unnoticed."""
-    node = fleet_node.node
-    topology = fleet_node.topology
-    if not topology:
-        return ""
-    if fleet_node.owner_uids and node.uid not in fleet_node.owner_uids:
-        return "it belongs to an earlier Node of this name"
-    if node.is_down:
-        return "the Node is not Ready"
-    if fleet_node.daemon_is_ready is False:
-        return "the node's topo-updater is not ready"
-    if fleet_node.pods is not None and not _may_be_made_from(topology, fleet_node.pods):
-        return "it was made from other pods than the node has now"
-    if resource := overstated_resource(fleet_node):
-        return f"it shows more {printable(resource, 80)} as free than the node's pods leave"
-    if topology.is_ours:  # our object shows a change of devices sooner than the Node, so the two may differ
-        return ""
-    for resource in topology.aligned_devices():
-        in_zones = sum(
-            zone.resources[resource].allocatable for zone in topology.zones if resource in zone.resources
-        )
-        if resource in node.allocatable and node.allocatable[resource] != in_zones:
-            return f"it has another number of {resource} than the Node"
-    return ""
-
-
-def overstated_resource(fleet_node: FleetNode) -> str:
-    """A resource of which another exporter's object shows less in use than the running pods must hold."""
-    topology = fleet_node.topology
-    if not topology or not topology.config or topology.is_ours:
-        return ""
-    held = Counter[str]()
-    for pod in fleet_node.pods or ():
-        if pod.admitted and not (pod.finished or pod.terminating):
-            held.update(pod.by_container.exclusive())
-    managed = topology.aligned_devices()
-    if topology.config.manages_cpu:
-        managed.append("cpu")
-    if topology.config.manages_memory:
-        managed.append("memory")
-    for resource in managed:
-        amounts = [zone.resources[resource] for zone in topology.zones if resource in zone.resources]
-        # A pod may hold a device that has become unhealthy, which then counts only in the capacity.
-        unavailable = sum(
-            (info.capacity if "/" in resource else info.allocatable) - info.available for info in amounts
-        )
-        if held[resource] > max(0, unavailable):
-            return resource
-    return ""
-
-
 def candidate(fleet_node: FleetNode, what_if: WhatIf = NO_CHANGE) -> Candidate:
-    """Turns what the API server has about a node into the node that `explain` assesses."""
+    """The node as it is, or as it would be with other policies."""
     node = fleet_node.node
     topology = fleet_node.topology or PublishedTopology(None, {}, ())
     if what_if and topology.config:
@@ -109,7 +56,7 @@ def candidate(fleet_node: FleetNode, what_if: WhatIf = NO_CHANGE) -> Candidate:
         cards=fleet_node.cards,
         empty_node_slots=slots,
         labels=node.labels,
-        taints=node.taints,
+        taints=node.scheduling_taints,
         empty_node_key=empty_node_key,
         labelled_pods=[
             (label, pod.key)
@@ -146,11 +93,26 @@ def _node_view(fleet_node: FleetNode, topology: PublishedTopology) -> NodeView:
         pods=[pod for pod in pods or () if not pod.finished],
         kubelet_minor=node.kubelet_minor,
         dra=Dra(is_complete=not has_dra),
-        requested=topology.requested if pods is None else {},
+        requested=_sum_of_requests(fleet_node, topology) if pods is None else {},
         usage=usage,
         doubt=partial(_doubt, fleet_node, topology),
         unknown=_why_unusable(fleet_node),
     )
+
+
+def _sum_of_requests(fleet_node: FleetNode, topology: PublishedTopology) -> Amounts | None:
+    """The object's sum, or None if the pods show that it is out of date."""
+    if fleet_node.pods is None:
+        return topology.requested
+    is_current = may_be_made_from(topology, fleet_node.unfinished_pods, fleet_node.finished_keys)
+    return topology.requested if is_current else None
+
+
+def _why_unusable(fleet_node: FleetNode) -> str:
+    """Why nothing can be predicted on this node, whatever the pod."""
+    if stale_because := fleet_node.why(Standing.STALE):
+        return f"the node's object is stale: {stale_because}"
+    return fleet_node.belief.cause
 
 
 def _zone_sizes(topology: PublishedTopology) -> Hashable:
@@ -189,21 +151,6 @@ def _unpinned(fleet_node: FleetNode, view: NodeView) -> Amounts:
         if pod.by_container.guaranteed:
             unpinned.update(pod.requests)
     return unpinned
-
-
-def _why_unusable(fleet_node: FleetNode) -> str:
-    """Why nothing can be predicted on this node, whatever the pod."""
-    if fleet_node.unreadable:
-        return fleet_node.unreadable
-    if not fleet_node.topology:
-        return "the node has no NodeResourceTopology"
-    if stale_because := why_stale(fleet_node):
-        return f"the node's object is stale: {stale_because}"
-    if doubts := some(fleet_node.topology.listed("uncertain")):
-        return f"the node's object is marked as uncertain ({doubts})"
-    if not fleet_node.topology.config:
-        return POLICY_UNKNOWN
-    return ""
 
 
 def _doubt(
@@ -250,31 +197,3 @@ def _asks_for_odd_cpus(requests: PodRequests) -> bool:
 def _has_memory_in_use(topology: PublishedTopology) -> bool:
     memories = (zone.resources["memory"] for zone in topology.zones if "memory" in zone.resources)
     return any(memory.available < memory.allocatable for memory in memories)
-
-
-def _may_be_made_from(topology: PublishedTopology, pods: Sequence[ApiPod]) -> bool:
-    """Whether the object's fingerprint matches these pods. True also where it cannot be compared."""
-    published = topology.attributes.get("nodeTopologyPodsFingerprint")
-    method = topology.attributes.get("nodeTopologyPodsFingerprintMethod", "all")
-    if not published or method != "all" or PODS_EXCLUDED in topology.listed("uncertain"):
-        return True
-    without_mirror = topology.listed("podsWithoutMirror")
-    for listed in _possibly_listed(pods):
-        started = [pod for pod in listed if not pod.pending]  # for --pods-fingerprint-pending=false
-        for counted in (listed, started):
-            keys = [*without_mirror, *(pod.key for pod in counted)]
-            if fingerprint_of_keys(keys) == published:
-                return True
-    return False
-
-
-def _possibly_listed(pods: Sequence[ApiPod]) -> Iterator[Sequence[ApiPod]]:
-    """The sets of pods that kubelet may have listed when the object was made.
-
-    kubelet and the API server differ on pods that are starting, ending or finished.
-    """
-    unfinished = [pod for pod in pods if not pod.finished]
-    yield unfinished
-    yield [pod for pod in unfinished if pod.admitted]
-    yield [pod for pod in unfinished if not pod.terminating]
-    yield pods

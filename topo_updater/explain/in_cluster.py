@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from topo_updater.admission.pod_spec import PodManifest
 from topo_updater.admission.prediction import already_bound
 from topo_updater.cluster.client import ApiError, Client, Json
+from topo_updater.cluster.pods import is_terminal
 from topo_updater.explain.assessment import Assessor
 from topo_updater.explain.candidate import FOREIGN_NOTE, candidate
 from topo_updater.explain.last_refusal import last_refusal, refusal_of_deleted_pod
@@ -14,7 +15,9 @@ from topo_updater.explain.outputs import ClusterExplainV1, NearNodeV1, NodePodsV
 from topo_updater.explain.report import pod_report
 from topo_updater.explain.what_if import WhatIf
 from topo_updater.findings import FindingError, Kind
-from topo_updater.fleet.reader import FleetNode, FleetReader
+from topo_updater.fleet.belief import Standing
+from topo_updater.fleet.node import FleetNode
+from topo_updater.fleet.reader import FleetReader
 from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.text import printable
 from topo_updater.workloads.dry_run import as_created
@@ -113,9 +116,8 @@ def _empty_report(query: ClusterQuery) -> ClusterExplainV1:
 
 def _is_bound(api_object: Json) -> bool:
     """Whether it is a pod that has a node, and has not ended."""
-    phase = (api_object.get("status") or {}).get("phase")
     has_node = api_object["kind"] == "Pod" and api_object["spec"].get("nodeName")
-    return bool(has_node) and phase in ("Pending", "Running")
+    return bool(has_node) and not is_terminal(api_object)
 
 
 def _notes_on_object(api_object: Json, manifests: Sequence[PodManifest]) -> Iterator[str]:
@@ -160,8 +162,7 @@ def _add_predictions(
     nearest = NearestNodes(manifests[0], query.what_if) if with_nearest else None
     report["nodes"] = list(_node_reports(manifests, nodes, query, nearest))
     if nearest and nearest.nodes:
-        reader.add_pods(nearest.nodes)
-        report["nearest"] = nearest.report()
+        report["nearest"] = nearest.report(reader.with_pods(nearest.nodes), reader.disruption_budgets())
         report["notes"] += _notes_on_preemption(manifests[0], report["nearest"])
     if report["nodes"]:
         report["notes"] += reader.notes
@@ -195,7 +196,7 @@ def _node_reports(
             query.progress(f"Checking the nodes: {count}")
         node = candidate(fleet_node, query.what_if)
         notes = []
-        if fleet_node.topology and not (fleet_node.topology.is_ours or fleet_node.unreadable):
+        if fleet_node.topology and not (fleet_node.topology.is_ours or fleet_node.why(Standing.UNREADABLE)):
             notes.append(FOREIGN_NOTE)
         pods = [pod_report(assessor, node, notes) for assessor in assessors]
         if nearest:

@@ -1,19 +1,17 @@
 """For a pod that fits no node now: the nodes that lack least, and the pods that are in its way there.
 
-A node's distance is what its best zone and its totals lack, each as a fraction of the request. The pods in
-the way are found as the scheduler's preemption finds its victims (`SelectVictimsOnNode`): all pods of a lower
-priority are taken away, and then each is put back, the most important first, if the pod still fits. Where
-those pods are not enough, the search is repeated with all pods, to show whose end the pod waits for.
+A node's distance is what its best zone and its totals lack, each as a fraction of the request.
 """
 
 from bisect import insort
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from topo_updater.admission.pod_spec import PodManifest
 from topo_updater.admission.prediction import predict
 from topo_updater.admission.release import released
+from topo_updater.admission.shape import Shape
 from topo_updater.admission.totals import insufficient_resources
 from topo_updater.cluster.objects import ApiPod
 from topo_updater.explain.assessment import Assessor, Candidate, untolerated_taints
@@ -21,9 +19,10 @@ from topo_updater.explain.candidate import candidate
 from topo_updater.explain.outputs import NearNodeV1, PodV1, ShortV1
 from topo_updater.explain.report import shortage_report
 from topo_updater.explain.what_if import WhatIf
-from topo_updater.fleet.holders import holdings_by_pod
-from topo_updater.fleet.reader import FleetNode
-from topo_updater.topology.usage import Holding, zone_name
+from topo_updater.fleet.budgets import DisruptionBudgets
+from topo_updater.fleet.holders import holdings_by_uid
+from topo_updater.fleet.in_the_way import Question, pods_in_the_way
+from topo_updater.fleet.node import FleetNode
 
 _NODES_SEARCHED = 10
 _NODES_SHOWN = 3
@@ -62,9 +61,15 @@ class NearestNodes:
         insort(self._ranked, _Ranked(_distance(short), fleet_node, short), key=lambda ranked: ranked.distance)
         del self._ranked[_NODES_SEARCHED:]
 
-    def report(self) -> list[NearNodeV1]:
-        """Of nodes that are equally near, those come first where the pod may preempt, and fewest pods."""
-        reports = [] if self._fits_somewhere else list(map(self._node_report, self._ranked))
+    def report(self, nodes: Sequence[FleetNode], budgets: DisruptionBudgets) -> list[NearNodeV1]:
+        """Takes `self.nodes` with their pods.
+
+        Of nodes that are equally near, those come first where the pod may preempt, and then fewest pods.
+        """
+        reports = [
+            self._node_report(fleet_node, ranked.short, budgets)
+            for fleet_node, ranked in zip(nodes, self._ranked, strict=True)
+        ]
         reports.sort(
             key=lambda near: (_distance(near["short"]), not near["mayPreempt"], len(near["inTheWay"]))
         )
@@ -82,27 +87,22 @@ class NearestNodes:
         in_totals = insufficient_resources(self._manifest.requests, view, view.pods, with_devices=True)
         return in_zone + [shortage_report(short) for short in in_totals if short.resource not in named]
 
-    def _node_report(self, ranked: _Ranked) -> NearNodeV1:
+    def _node_report(
+        self, fleet_node: FleetNode, shortages: list[ShortV1], budgets: DisruptionBudgets
+    ) -> NearNodeV1:
         manifest = self._manifest
-        fleet_node = ranked.node
         node = candidate(fleet_node, self._what_if)
-        shortages = ranked.short
         if not node.view.unknown:  # with its pods, which were read later, the holders can be named
             of_kubelet = [shortage_report(short) for short in predict(manifest, node.view).short]
             shortages = self._shortages(node, of_kubelet)
-        search = _Search(manifest, node, holdings_by_pod(fleet_node), shortages)
-        # A DaemonSet's pod and a static pod come back at once.
-        movable = [
-            pod for pod in fleet_node.pods or () if not (pod.finished or pod.of_daemon_set or pod.static)
-        ]
-        outranked = search.pods_in_the_way([pod for pod in movable if pod.priority < manifest.priority])
-        in_the_way = outranked or search.pods_in_the_way(movable)
+        in_the_way = _pods_in_the_way(manifest, fleet_node, node, budgets)
+        outranks_all = all(pod.priority < manifest.priority for pod in in_the_way)
         return {
             "node": fleet_node.name,
             "short": shortages,
             "inTheWay": [{"pod": pod.key, "priority": pod.priority} for pod in in_the_way],
             "priority": manifest.priority,
-            "mayPreempt": bool(outranked and manifest.may_preempt) if in_the_way else None,
+            "mayPreempt": outranks_all and manifest.may_preempt if in_the_way else None,
         }
 
 
@@ -110,49 +110,35 @@ def _distance(shortages: Sequence[ShortV1]) -> float:
     return sum(1 - short["free"] / short["needs"] for short in shortages)
 
 
-class _Search:
-    """The questions to the model about one node without some of its pods."""
+def _pods_in_the_way(
+    manifest: PodManifest, fleet_node: FleetNode, node: Candidate, budgets: DisruptionBudgets
+) -> list[ApiPod]:
+    """The pods that the webhook would label, and those that the totals need besides."""
+    pods = fleet_node.unfinished_pods
+    holdings = holdings_by_uid(fleet_node)
+    assessor = Assessor(manifest)
 
-    def __init__(
-        self,
-        manifest: PodManifest,
-        node: Candidate,
-        holdings: Mapping[str, Holding],
-        short: Sequence[ShortV1],
-    ) -> None:
-        self._assessor = Assessor(manifest)
-        self._node = node
-        self._holdings = holdings
-        self._short = short
-
-    def pods_in_the_way(self, pods: Sequence[ApiPod]) -> list[ApiPod]:
-        """Some of these whose end lets the pod in, and of which none can be spared. It may be empty."""
-        if not self._lets_in(pods):
-            return []
-        ending = list(pods)
-        for spared in sorted(pods, key=lambda pod: (-pod.priority, self._use(pod), pod.key)):
-            rest = [pod for pod in ending if pod is not spared]
-            if self._lets_in(rest):
-                ending = rest
-        return ending
-
-    def _use(self, pod: ApiPod) -> tuple[bool, list[int]]:
-        """How much its end would help. Sparing the pods of least use first leaves few, in the best zone."""
-        holding = self._holdings.get(pod.key)
-        zones = set(map(zone_name, holding.zones())) if holding else set()
-        is_in_best_zone = any(short["zone"] in zones for short in self._short)
-        return is_in_best_zone, [pod.requests.get(short["resource"], 0) for short in self._short]
-
-    def _lets_in(self, ending: Sequence[ApiPod]) -> bool:
-        keys = {pod.key for pod in ending}
-        freed = [self._holdings[key] for key in keys & self._holdings.keys()]
-        view = self._node.view
-        view_after = replace(
-            view,
-            machines=lambda wanted: [released(machine, freed) for machine in view.machines(wanted)],
-            pods=[pod for pod in view.pods if pod.key not in keys],
+    def without(ended: frozenset[str]) -> Candidate:
+        freed = [holdings[uid] for uid in ended & holdings.keys()]
+        keys = {pod.key for pod in pods if pod.short_uid in ended}
+        view = replace(
+            node.view,
+            machines=lambda wanted: [released(machine, freed) for machine in node.view.machines(wanted)],
+            pods=[pod for pod in node.view.pods if pod.key not in keys],
         )
-        labelled_pods = [(label, key) for label, key in self._node.labelled_pods if key not in keys]
-        return self._assessor.is_schedulable(
-            replace(self._node, view=view_after, labelled_pods=labelled_pods)
-        )
+        return replace(node, view=view, labelled_pods=())
+
+    def zones_admit(ended: frozenset[str]) -> bool:
+        without_totals = replace(without(ended).view, allocatable=None)
+        return predict(manifest, without_totals).verdict == "admitted"
+
+    question = Question(
+        shape=Shape.of(manifest.requests),
+        priority=manifest.priority if manifest.may_preempt else None,
+        pods=pods,
+        holdings=holdings,
+        coverage=budgets.coverage(pods),
+        zones_admit=zones_admit,
+        totals_take=lambda ended: assessor.is_schedulable(without(ended)),
+    )
+    return sorted(pods_in_the_way(question), key=lambda pod: pod.key)

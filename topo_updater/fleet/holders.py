@@ -1,30 +1,25 @@
 """Which pod holds what in the zones of a node. The object names a pod only by the end of its UID."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
 from topo_updater.admission.machine_state import Zones
-from topo_updater.fleet.reader import FleetNode
-from topo_updater.nrt.attributes import HOLDINGS, parse_holdings
-from topo_updater.topology.holdings import short_uid
+from topo_updater.fleet.node import FleetNode
 from topo_updater.topology.usage import Allocation, Holding, zone_name
 
 
 def has_holdings(fleet_node: FleetNode) -> bool:
-    """Whether its object says what each pod holds. Another exporter's does not."""
-    return fleet_node.topology is not None and HOLDINGS in fleet_node.topology.attributes
+    """Whether the node has an object that says what each pod holds."""
+    return fleet_node.published is not None and fleet_node.published.has_holdings
 
 
-def holdings_by_uid(fleet_node: FleetNode) -> dict[str, Holding]:
-    """By the end of the pod's UID. It is empty if the object does not say, or cannot be read."""
-    with suppress(ValueError):
-        return parse_holdings(fleet_node.topology.attributes.get(HOLDINGS, "") if fleet_node.topology else "")
-    return {}
+def holdings_by_uid(fleet_node: FleetNode) -> Mapping[str, Holding]:
+    """What each pod holds, by its short UID. The mapping is empty if the object does not say."""
+    return fleet_node.published.holdings if fleet_node.published else {}
 
 
 def holdings_by_pod(fleet_node: FleetNode) -> dict[str, Holding]:
     """By `namespace/name`. A pod that was not read is named by the end of its UID."""
-    keys = {short_uid(pod.uid): pod.key for pod in fleet_node.pods or ()}
+    keys = {pod.short_uid: pod.key for pod in fleet_node.pods or ()}
     return {keys.get(uid, f"UID ...{uid}"): holding for uid, holding in holdings_by_uid(fleet_node).items()}
 
 

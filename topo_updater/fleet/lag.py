@@ -1,18 +1,18 @@
-"""How far a node's object is behind the node's pods.
+"""Which starts and ends of pods a node's object does not show yet.
 
 The object has no heartbeat. But it lists the pods that hold something, and the API server lists the pods that
 should. A difference means that a change is on its way, and a difference that lasts means that the object is
-stale. A new pod goes through three stages before the object shows it, and each stage has its own limit.
+stale. A new pod goes through three stages before the object shows it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Set
 from enum import Enum, auto
 from typing import NamedTuple
 
+from topo_updater.fleet.pod import BoundPod
+from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.topology.fingerprint import fingerprint_of_keys
 from topo_updater.topology.requests import peak
-from topo_updater.webhook.state.node_state import NodeState
-from topo_updater.webhook.state.pod import WatchedPod
 
 
 class Stage(Enum):
@@ -37,48 +37,43 @@ class Change(NamedTuple):
     """The shape of a new pod."""
 
 
-def unshown_changes(state: NodeState, find_pod: Callable[[str], WatchedPod | None]) -> list[Change]:
-    """Empty if the object is current. `find_pod` takes a short UID, and looks in the whole cluster."""
-    releases = [Change(uid, Stage.RELEASE) for uid in state.published.holdings if uid not in state.pods]
-    return [*_allowed_but_unbound(state, find_pod), *_bound_but_unshown(state), *releases]
+def unshown_changes(
+    published: PublishedObject, minor: int | None, pods: Mapping[str, BoundPod], released_uids: Set[str]
+) -> Iterator[Change]:
+    """The changes among a node's unfinished pods, which are given by their short UIDs.
 
-
-def _allowed_but_unbound(state: NodeState, find_pod: Callable[[str], WatchedPod | None]) -> Iterator[Change]:
-    record = state.published.in_flight
-    for uid in record.short_uids:
-        if uid in state.published.holdings or uid in state.released_uids:
-            continue
-        pod = find_pod(uid)
-        # A pod that we do not know may be one that our watch has yet to bring.
-        if pod is None or not (pod.node_name or pod.terminating or pod.finished):
-            yield Change(uid, Stage.BINDING, record.digest)
-
-
-def _bound_but_unshown(state: NodeState) -> Iterator[Change]:
-    unshown = [pod for pod in state.pods.values() if _is_unshown(pod, state)]
+    `minor` is that of kubelet's version. `released_uids` are pods that an earlier version of the object has
+    shown. kubelet has freed those, and the API server has yet to hear of their end.
+    """
+    unshown = [
+        pod for uid, pod in pods.items() if _is_unshown(pod, published, minor) and uid not in released_uids
+    ]
     # A pod may hold nothing although it asks for something, as when it is older than the device plugin.
-    is_made_from_these_pods = any(pod.admitted for pod in unshown) and _fingerprint_matches(state)
+    is_made_from_these_pods = any(pod.admitted for pod in unshown) and _fingerprint_matches(published, pods)
     for pod in unshown:
         if not pod.admitted:
             yield Change(pod.short_uid, Stage.ADMISSION, pod.shape.digest)
         elif not is_made_from_these_pods:
             yield Change(pod.short_uid, Stage.PUBLICATION, pod.shape.digest)
+    for uid in published.holdings:
+        if uid not in pods:
+            yield Change(uid, Stage.RELEASE)
 
 
-def _is_unshown(pod: WatchedPod, state: NodeState) -> bool:
-    if pod.terminating or pod.short_uid in state.released_uids:
+def _is_unshown(pod: BoundPod, published: PublishedObject, minor: int | None) -> bool:
+    holding = published.holdings.get(pod.short_uid)
+    if pod.terminating or (holding and pod.admitted):
         return False
-    holding = state.published.holdings.get(pod.short_uid)
+    assert published.kind
+    taken = published.kind.taken_by(pod.shape, minor)
     if holding is None:
-        return bool(state.taken_by(pod.shape))
-    if pod.admitted:
-        return False
+        return bool(taken)
     # The daemon may have looked in the middle of the admission.
-    lasting = peak(container for container in state.taken_by(pod.shape) if container.role != "init")
+    lasting = peak(container for container in taken if container.role != "init")
     return any(holding.total(name) < amount for name, amount in lasting.items())
 
 
-def _fingerprint_matches(state: NodeState) -> bool:
-    topology = state.published.topology
-    keys = [*topology.listed("podsWithoutMirror"), *(pod.key for pod in state.pods.values())]
+def _fingerprint_matches(published: PublishedObject, pods: Mapping[str, BoundPod]) -> bool:
+    topology = published.topology
+    keys = [*topology.listed("podsWithoutMirror"), *(pod.key for pod in pods.values())]
     return topology.attributes.get("nodeTopologyPodsFingerprint") == fingerprint_of_keys(keys)

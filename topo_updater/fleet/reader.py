@@ -29,8 +29,10 @@ from topo_updater.cluster.client import AS_TABLE, ApiError, Client, Json
 from topo_updater.cluster.objects import ApiNode, ApiPod
 from topo_updater.dump.daemon_pod import DAEMON_LABEL
 from topo_updater.findings import FindingError, Kind
-from topo_updater.mock.hami.card_shares import CardShares, card_shares
-from topo_updater.nrt.published import PublishedTopology
+from topo_updater.fleet.budgets import BUDGETS_PATH, DisruptionBudget, DisruptionBudgets
+from topo_updater.fleet.node import FleetNode
+from topo_updater.fleet.published_object import PublishedObject
+from topo_updater.mock.hami.card_shares import card_shares
 from topo_updater.nrt.schema import NRT_PATH, NRT_PLURAL
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import quoted
@@ -43,38 +45,8 @@ MAX_NODES_ASKED = 25
 _NODES = "/api/v1/nodes"
 _PODS = "/api/v1/pods"
 _DAEMON_PODS = {"labelSelector": DAEMON_LABEL, "includeObject": "None"}
-_CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 _T = TypeVar("_T")
 _PodsByNode = Mapping[str, list[ApiPod]]
-
-
-@dataclass(slots=True)
-class FleetNode:
-    """What the API server has about one node."""
-
-    name: str
-    node: ApiNode
-    cards: Mapping[str, CardShares]
-    topology: PublishedTopology | None = None
-    owner_uids: Sequence[str] = ()
-    """The Nodes that own the object."""
-    pods: Sequence[ApiPod] | None = None
-    """None where they were not read."""
-    daemon_is_ready: bool | None = None
-    """None where that was not read, or the node has no pod of topo-updater."""
-
-    @property
-    def unreadable(self) -> str:
-        """Why the Node or its object cannot be read."""
-        return self.node.unreadable or (self.topology.unreadable if self.topology else "")
-
-
-class _PublishedObject(NamedTuple):
-    """What is kept of a NodeResourceTopology."""
-
-    name: str
-    topology: PublishedTopology
-    owner_uids: list[str]
 
 
 class _PodSurvey(NamedTuple):
@@ -115,7 +87,7 @@ class FleetReader:
         with ThreadPoolExecutor() as threads:
             raw_objects = self._list(NRT_PATH, by_name)
             raw_nodes = self._list(_NODES, by_name | {"labelSelector": selector})
-            objects = _read_ahead(threads, map(_published_object, raw_objects))
+            objects = _read_ahead(threads, map(PublishedObject.of, raw_objects))
             nodes = _read_ahead(threads, (_fleet_node(raw_node, label_keys) for raw_node in raw_nodes))
 
             pods_by_node, daemon_is_ready = self._survey_pods(with_daemons=not name)
@@ -131,20 +103,27 @@ class FleetReader:
                 )
 
             for count, node in enumerate(_with_objects(chain(first_nodes, nodes), objects), 1):
-                if pods_by_node is not None:
-                    node.pods = pods_by_node.get(node.name, ())
-                node.daemon_is_ready = daemon_is_ready.get(node.name)
+                pods = None if pods_by_node is None else pods_by_node.get(node.name, ())
                 if count % 100 == 0:
                     self.progress(f"Reading the cluster: {count} nodes")
-                yield node
+                yield replace(node, pods=pods, daemon_is_ready=daemon_is_ready.get(node.name))
 
-    def add_pods(self, nodes: Sequence[FleetNode]) -> None:
-        """Reads the pods of those of a few nodes that lack them, if the user may."""
-        lacking = [node for node in nodes if node.pods is None]
+    def with_pods(self, nodes: Sequence[FleetNode]) -> list[FleetNode]:
+        """The same few nodes. Those that lack their pods get them, if the user may list those."""
         with ThreadPoolExecutor() as threads:
-            pods_by_node = self._list_pods_node_by_node([node.name for node in lacking], threads)
-        for node in lacking:
-            node.pods = pods_by_node[node.name] if pods_by_node else None
+            lacking = [node.name for node in nodes if node.pods is None]
+            pods_by_node = self._list_pods_node_by_node(lacking, threads) or {}
+        return [replace(node, pods=pods_by_node.get(node.name, node.pods)) for node in nodes]
+
+    def disruption_budgets(self) -> DisruptionBudgets:
+        """The cluster's PodDisruptionBudgets. If the user may not list them, a note says so."""
+        try:
+            return DisruptionBudgets(map(DisruptionBudget.of, self.client.list_all(BUDGETS_PATH)))
+        except ApiError:
+            self.notes.append(
+                "The PodDisruptionBudgets could not be listed, so a pod in the way may be a protected one."
+            )
+            return DisruptionBudgets(())
 
     def _list(self, path: str, query: Mapping[str, str]) -> Iterator[Json]:
         try:
@@ -219,58 +198,29 @@ def _read_ahead(threads: ThreadPoolExecutor, items: Iterator[_T]) -> Iterator[_T
     return fetched_items()
 
 
-def _with_objects(nodes: Iterable[FleetNode], objects: Iterator[_PublishedObject]) -> Iterator[FleetNode]:
+def _with_objects(nodes: Iterable[FleetNode], objects: Iterator[PublishedObject]) -> Iterator[FleetNode]:
     """Gives each node the object of the same name, and waits for no more objects than that takes.
 
     The API server sends both lists in the order of the names, so the next object usually matches.
     An object that comes before its node is kept for later. That a node has no object is known only once the
     list of objects has ended.
     """
-    unclaimed: dict[str, _PublishedObject] = {}
+    unclaimed: dict[str, PublishedObject] = {}
     for node in nodes:
         while node.name not in unclaimed and (arrived := next(objects, None)):
             unclaimed[arrived.name] = arrived
-        if published := unclaimed.pop(node.name, None):
-            node.topology = published.topology
-            node.owner_uids = published.owner_uids
-        yield node
+        yield replace(node, published=unclaimed.pop(node.name, None))
     for _ in objects:  # reading to the end raises the error, if their list has failed
         pass
-
-
-def _published_object(nrt: Json) -> _PublishedObject:
-    metadata = nrt["metadata"]
-    owner_uids = [owner["uid"] for owner in metadata.get("ownerReferences") or () if owner["kind"] == "Node"]
-    topology = PublishedTopology.of(nrt)
-    if cause := _why_useless(topology, metadata.get("labels") or {}):
-        topology = PublishedTopology(config=None, attributes={}, zones=(), unreadable=cause)
-    return _PublishedObject(metadata["name"], topology, owner_uids)
-
-
-def _why_useless(topology: PublishedTopology, labels: Mapping[str, str]) -> str:
-    """Why an object that is well-formed still says nothing about what is free."""
-    if topology.unreadable:
-        return ""
-    if topology.is_ours and topology.zones:  # they list nothing where kubelet manages nothing
-        return ""
-    if labels.get("app.kubernetes.io/managed-by") == "Koordinator":
-        return "Koordinator wrote the object, and does not subtract what pods hold"
-    if not any(zone.resources for zone in topology.zones):
-        return "no zone could be read from the object, which lists no NUMA node with any resource"
-    return ""
 
 
 def _fleet_node(raw_node: Json, label_keys: Sequence[str]) -> FleetNode:
     """Keeps only the labels and annotations that are needed, since there may be thousands of nodes."""
     node = ApiNode.of(raw_node)
-    taints = node.taints
-    if (raw_node.get("spec") or {}).get("unschedulable"):  # the scheduler treats a cordon as this taint
-        taints = (*taints, _CORDON_TAINT)
     slim_node = replace(
         node,
         labels={key: sys.intern(node.labels[key]) for key in label_keys if key in node.labels},
         annotations={key: node.annotations[key] for key in node.annotations.keys() & {SLOTS_ANNOTATION}},
-        taints=taints,
     )
     return FleetNode(raw_node["metadata"]["name"], slim_node, card_shares(node.annotations, node.capacity))
 

@@ -64,6 +64,8 @@ class NodeV1(TypedDict):
     status: Literal["ok", "missing", "stale", "unreadable"]
     staleBecause: str
     unreadableBecause: str
+    uncertainBecause: str
+    """Why nothing is predicted for the node, although its status is `ok`."""
     policy: str | None
     scope: str | None
     zones: list[NodeZoneV1]

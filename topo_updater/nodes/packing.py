@@ -22,10 +22,11 @@ from topo_updater.admission.machine_state import MachineState, Zones
 from topo_updater.admission.managers import managed
 from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.topology_manager import Admission
-from topo_updater.nodes.stranded import MAX_DEVICES
 from topo_updater.topology.requests import Amounts, PodRequests, is_extended
 from topo_updater.topology.snapshot import STRICT_POLICIES
 
+MAX_DEVICES = 256
+"""A resource with more counts shares of something, such as memory."""
 _MAX_SHAPES_TRIED = 16
 _MAX_PODS_TRIED = 300
 _MAX_REMEMBERED = 40_000

@@ -7,9 +7,11 @@ from itertools import chain
 from typing import Literal
 
 from topo_updater.cluster.objects import ApiPod
-from topo_updater.explain.candidate import candidate, overstated_resource, why_stale
+from topo_updater.explain.candidate import candidate
+from topo_updater.fleet.belief import Standing, overstated_resource
 from topo_updater.fleet.holders import allocations, has_holdings, holdings_by_pod, place_name
-from topo_updater.fleet.reader import MAX_NODES_ASKED, FleetNode, FleetReader
+from topo_updater.fleet.node import FleetNode
+from topo_updater.fleet.reader import MAX_NODES_ASKED, FleetReader
 from topo_updater.nodes.outputs import (
     AmountsV1,
     HolderV1,
@@ -25,6 +27,11 @@ from topo_updater.nodes.stranded import stranded_devices
 from topo_updater.nrt.published import PublishedTopology, PublishedZone
 from topo_updater.topology.usage import Allocation, zone_name
 
+_STATUSES: dict[Standing, Literal["ok", "missing", "stale", "unreadable"]] = {
+    Standing.MISSING: "missing",
+    Standing.STALE: "stale",
+    Standing.UNREADABLE: "unreadable",
+}
 _FEW_SHAPES = "Only the shapes of the selected nodes' pods count for what is stranded. --all-pods reads all."
 _NO_SHAPES = (
     "Without the pods, their shapes are not known, and only devices are counted for what is stranded. "
@@ -116,32 +123,27 @@ def _stranded_in_cluster(reports: Iterable[NodeV1]) -> list[StrandedV1]:
 
 
 def _node_report(fleet_node: FleetNode, sizes: Sequence[int]) -> NodeV1:
-    topology = None if fleet_node.unreadable else fleet_node.topology
-    stale_because = why_stale(fleet_node) if topology else ""
+    standing = fleet_node.belief.standing
+    topology = None if standing is Standing.UNREADABLE else fleet_node.topology
     config = topology.config if topology else None
     stranded = []
-    if topology and config and not stale_because:
+    if topology and standing in (Standing.CURRENT, Standing.FOREIGN):
         stranded = _stranded_on_node(fleet_node, topology, sizes)
-    zones = topology.zones if topology and not overstated_resource(fleet_node) else ()
+    zones = (
+        topology.zones if topology and not overstated_resource(topology, fleet_node.unfinished_pods) else ()
+    )
     return {
         "node": fleet_node.name,
-        "status": _status(fleet_node, stale_because),
-        "staleBecause": stale_because,
-        "unreadableBecause": fleet_node.unreadable,
+        "status": _STATUSES.get(standing, "ok"),
+        "staleBecause": fleet_node.why(Standing.STALE),
+        "unreadableBecause": fleet_node.why(Standing.UNREADABLE),
+        "uncertainBecause": fleet_node.why(Standing.UNCERTAIN),
         "policy": config.policy if config else None,
         "scope": config.scope if config else None,
         "zones": [_zone_report(zone) for zone in zones],
         "stranded": stranded,
         "strandedDevices": [],
     }
-
-
-def _status(fleet_node: FleetNode, stale_because: str) -> Literal["ok", "missing", "stale", "unreadable"]:
-    if fleet_node.unreadable:
-        return "unreadable"
-    if not fleet_node.topology:
-        return "missing"
-    return "stale" if stale_because else "ok"
 
 
 def _stranded_on_node(

@@ -1,8 +1,8 @@
 """Stranded devices: free, but of no use to a pod of a given size.
 
 Take two zones with a free GPU each, under the policy single-numa-node. No pod that asks for 2 GPUs fits, so
-both are stranded for that size. To count them, the model admits pods of that size until it refuses the next.
-The devices that are still free then are stranded. These pods ask for the devices and for nothing else.
+both are stranded for that size. They are counted like those for the cluster's own shapes, by `packing`, with
+one shape that asks for the devices and for nothing else.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
@@ -10,15 +10,12 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from topo_updater.admission.allocation_state import AllocationState
-from topo_updater.admission.budget import COUNTING_STEPS, Budget
 from topo_updater.admission.machine_state import MachineState, Pool, Zones
-from topo_updater.admission.repetition import admit_repeatedly
+from topo_updater.nodes.packing import MAX_DEVICES, Packer, Room, Shape
 from topo_updater.topology.requests import ContainerRequests, PodRequests
 from topo_updater.topology.snapshot import KubeletConfig, Policy
 
 USUAL_SIZES = (2, 4, 8)
-MAX_DEVICES = 256
-"""A resource with more counts shares of something, such as memory."""
 _ANY_DEVICE = "a/device"
 _Counts = tuple[tuple[Zones, int], ...]
 """The number of devices in each set of zones, in a form that can be the key of a cache."""
@@ -38,7 +35,7 @@ def stranded_devices(
 ) -> Iterator[Stranded]:
     """Counts the stranded devices of each resource, for each size of pod that the empty node could run."""
     machine = next(iter(machines(set(resources))))
-    count_pods = partial(_pods_that_fit, machine.config.policy, machine.minor, machine.zones)
+    left_over = partial(_left_over, machine.config.policy, machine.minor, machine.zones)
     for resource in resources:
         pool = machine.pools[resource]
         total = sum(pool.size.values())
@@ -48,17 +45,16 @@ def stranded_devices(
         all_counts = tuple(pool.size.items())
         free_counts = tuple(pool.free.items())
         for size in sizes:
-            fits_empty_node = size <= total and count_pods(all_counts, all_counts, size) > 0
+            fits_empty_node = size <= total and left_over(all_counts, all_counts, size) < total
             if fits_empty_node:
-                usable = size * count_pods(all_counts, free_counts, size)
-                yield Stranded(resource=resource, size=size, free=free, stranded=free - usable)
+                yield Stranded(resource, size, free, stranded=left_over(all_counts, free_counts, size))
 
 
 @lru_cache(maxsize=1024)
-def _pods_that_fit(
+def _left_over(
     policy: Policy, minor: int, zones: Zones, all_counts: _Counts, free_counts: _Counts, size: int
 ) -> int:
-    """How many pods with `size` devices each kubelet admits in a row.
+    """How many devices stay free once pods with `size` devices each have filled the node.
 
     It gets only what the answer depends on, and not even the resource's name. So most nodes of a large
     cluster find their answer in the cache.
@@ -66,5 +62,5 @@ def _pods_that_fit(
     pools = {_ANY_DEVICE: Pool(dict(all_counts), dict(free_counts))}
     machine = MachineState(config=KubeletConfig(policy), zones=zones, pools=pools, minor=minor)
     pod = PodRequests((ContainerRequests("", "app", {_ANY_DEVICE: size}),), guaranteed=False)
-    states = {AllocationState.of(machine)}
-    return admit_repeatedly(pod, machine, states, MAX_DEVICES, Budget(COUNTING_STEPS)).admitted
+    room = Room(machine, machine_key="", state=AllocationState.of(machine), unrequested={})
+    return Packer([Shape(pod)]).fullest(room, _ANY_DEVICE).state.total(_ANY_DEVICE)

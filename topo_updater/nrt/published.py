@@ -22,7 +22,6 @@ from topo_updater.admission.machine_state import (
     possible_places,
     variants,
 )
-from topo_updater.cluster.client import Json
 from topo_updater.cluster.objects import FIELD_MANAGER
 from topo_updater.nrt.attributes import (
     DEVICES_PREFIX,
@@ -364,7 +363,7 @@ class ApiNrt:
     """The field managers, we aside, that last wrote part of the content."""
 
     @classmethod
-    def of(cls, nrt: Json) -> "ApiNrt":
+    def of(cls, nrt: Mapping[str, Any]) -> "ApiNrt":
         """Reads a NodeResourceTopology object."""
         metadata = nrt["metadata"]
         content = content_of(nrt)
@@ -373,7 +372,7 @@ class ApiNrt:
         return cls(content, owner_uids, other_writers)
 
 
-def _other_writers(managed_fields: Sequence[Json], content_keys: Set[str]) -> tuple[str, ...]:
+def _other_writers(managed_fields: Sequence[Mapping[str, Any]], content_keys: Set[str]) -> tuple[str, ...]:
     """The field managers that have written part of the content since our own last write.
 
     An earlier exporter keeps its entry for each field whose value we never had to change. So an entry that

@@ -17,11 +17,11 @@ from topo_updater.admission.node_filters import NodeFilters, Taint
 from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.pod_spec import PodManifest
 from topo_updater.admission.prediction import Prediction, predict
-from topo_updater.admission.repetition import states_with
+from topo_updater.admission.repetition import machines_with
 from topo_updater.explain.assessment import Assessor, Candidate
 from topo_updater.explain.candidate import candidate
 from topo_updater.explain.what_if import WhatIf
-from topo_updater.fleet.reader import FleetNode
+from topo_updater.fleet.node import FleetNode
 from topo_updater.nodes.packing import Shape
 from topo_updater.plan.pods import ClusterPod
 
@@ -96,7 +96,7 @@ class PlanNode(NamedTuple):
         """All but those for a passing condition of the node."""
         return [
             taint
-            for taint in self.published.node.taints
+            for taint in self.published.node.scheduling_taints
             if taint["key"] in _RETIRING_TAINTS or not taint["key"].startswith(_CONDITION_TAINTS)
         ]
 
@@ -133,12 +133,10 @@ def plan_nodes(fleet_nodes: Iterable[FleetNode], pods: Iterable[ClusterPod]) -> 
 
 def _drained(fleet_node: FleetNode) -> FleetNode:
     """The node without what marks its object as behind its pods."""
-    topology = fleet_node.topology
-    return replace(
-        fleet_node,
-        node=replace(fleet_node.node, is_down=False),
-        topology=replace(topology, requested={}) if topology else None,
-    )
+    published = fleet_node.published
+    if published:
+        published = replace(published, topology=replace(published.topology, requested={}))
+    return replace(fleet_node, node=replace(fleet_node.node, is_down=False), published=published)
 
 
 def _brief(prediction: Prediction) -> Prediction:
@@ -156,11 +154,7 @@ def _with_pods(bare: NodeView, shapes: Sequence[Shape]) -> NodeView:
 
     def after_admission(wanted: Set[str]) -> Iterator[MachineState]:
         for machine in bare.machines(wanted | held):
-            for state in states_with(machine, aligned, Budget(COUNTING_STEPS)):
-                pools = {name: replace(pool, free=state.free(name)) for name, pool in machine.pools.items()}
-                yield replace(
-                    machine, pools=pools, memory_groups=state.memory_groups, free_cpus=state.free_cpus
-                )
+            yield from machines_with(machine, aligned, Budget(COUNTING_STEPS))
 
     @cache
     def machines(wanted: frozenset[str]) -> list[MachineState]:

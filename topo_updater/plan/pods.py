@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from topo_updater.admission.decision import is_refusal
 from topo_updater.admission.node_filters import NodeFilters, filters_as_text
+from topo_updater.cluster import pods
 from topo_updater.cluster.client import ApiError, Client, Json
 from topo_updater.cluster.long_list import long_list
 from topo_updater.fleet.reader import list_failure
@@ -108,7 +109,7 @@ class ClusterPods:
         spec = raw_pod["spec"]
         status = raw_pod.get("status") or {}
         owner = owner_of(metadata)
-        has_ended = status.get("phase") in ("Succeeded", "Failed")
+        has_ended = pods.is_terminal(raw_pod)
         # A refused pod that nobody replaces is all that shows its workload.
         is_replaced = owner is not None and owner.kind in _ALWAYS_REPLACE
         if has_ended and (is_replaced or not is_refusal(status.get("reason", ""))):
@@ -117,8 +118,7 @@ class ClusterPods:
         if not shape:
             return
         node = sys.intern(spec.get("nodeName") or "")
-        static_uid = (metadata.get("annotations") or {}).get("kubernetes.io/config.mirror")
-        stays_on_node = bool(static_uid) or (owner is not None and owner.kind == "DaemonSet")
+        stays_on_node = pods.stays_on_node(raw_pod)
         only_node = node if stays_on_node or was_created_with_node_name(metadata) else ""
         if owner and owner.kind == "StatefulSet":  # a LeaderWorkerSet's leader owns the set of its workers
             self._owners.remember(metadata["uid"], owner)
@@ -126,7 +126,7 @@ class ClusterPods:
             ClusterPod(
                 namespace=sys.intern(metadata["namespace"]),
                 name=metadata["name"],
-                short_uid=short_uid(static_uid or metadata["uid"]),
+                short_uid=short_uid(pods.static_uid(raw_pod) or metadata["uid"]),
                 owner=owner,
                 node="" if has_ended else node,
                 created=metadata.get("creationTimestamp") or "",

@@ -1,8 +1,9 @@
 """The webhook, which makes the default scheduler respect NUMA zones. docs/webhook.md is its manual.
 
-It has three parts. `binding_check` denies a binding that kubelet would refuse. `mutation` gives a new pod an
-anti-affinity term for its shape. `labeller` puts the label that this term avoids on the pods that are in the
-shape's way. The scheduler, its preemption and the autoscalers do the rest.
+`checks` answers the API server. It denies a binding that kubelet would refuse, puts off an eviction that
+would be in vain, and gives a new pod an anti-affinity `term` for its shape. `steering` puts the label that
+this term avoids on the pods that are in the shape's way. The scheduler and the autoscalers do the rest.
 
-`index` keeps what the three read, and `app` wires them together. Only `janitor` runs in the node's daemon.
+`state` keeps what both read, and `app` wires them together. Only `steering.janitor` runs in the daemon.
+docs/architecture.md describes the threads, the locks and the states of a pod.
 """

@@ -1,6 +1,7 @@
 """Wires the webhook together."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 
@@ -10,14 +11,14 @@ from topo_updater.runtime import Manager, timings
 from topo_updater.runtime.metrics import REGISTRY
 from topo_updater.runtime.server import Server
 from topo_updater.settings import Settings
-from topo_updater.webhook.checks.binding import BindingCheck
-from topo_updater.webhook.checks.mutation import Mutation
+from topo_updater.webhook.checks.reviews import Reviews
 from topo_updater.webhook.metrics import Gauges
 from topo_updater.webhook.server import AdmissionServer
 from topo_updater.webhook.state.informers import WebhookInformers
-from topo_updater.webhook.state.pod import Scope
+from topo_updater.webhook.state.scope import Scope
 from topo_updater.webhook.steering.demands import Demands
 from topo_updater.webhook.steering.labeller import Labeller
+from topo_updater.webhook.steering.preemptors import PreemptorKeeper
 from topo_updater.webhook.steering.reporter import WaitReporter
 from topo_updater.webhook.steering.shelver import Shelver
 from topo_updater.webhook.tls.configurations import Endpoint
@@ -25,6 +26,8 @@ from topo_updater.webhook.tls.keeper import CertificateKeeper
 from topo_updater.webhook.tls.registrar import Registrar
 
 log = structlog.get_logger()
+_MODEL_THREADS = 4
+"""The threads share one core. There are several so that one hard pod holds up no other check."""
 
 
 class Webhook:
@@ -46,22 +49,20 @@ class Webhook:
             informer.start(manager)
         manager.add("registrar", registrar, registrar.changed, keeper.certificate)
 
-        self._informers = informers = WebhookInformers(client, scope)
+        self._informers = informers = WebhookInformers(client, scope, registrar.namespace_selector)
         informers.start(manager)
         changed = informers.index.changed
-        demands = Demands(informers.index, manager.clock)
+        demands = Demands(informers.index)
         labeller = Labeller(manager, informers, demands, registrar.is_registered)
-        changes = (changed, informers.health_changed, registrar.is_registered)
+        changes = (changed, informers.changed, registrar.is_registered, registrar.namespace_selector)
         manager.add("labeller", labeller, *changes, demands.changed, rest=timings.LABELLER_REST)
         shelver = Shelver(manager, informers, registrar.is_registered)
         manager.add("shelver", shelver, *changes, rest=timings.SLOW_LOOP_REST)
+        manager.add("keeper of preemptors", PreemptorKeeper(informers), *changes, rest=timings.PREEMPTOR_REST)
         manager.add("reporter of waiting pods", WaitReporter(informers), changed, rest=timings.SLOW_LOOP_REST)
-        self._server = AdmissionServer(
-            listener,
-            registrar.to_serve,
-            Mutation(informers, demands, labeller),
-            BindingCheck(informers, demands),
-        )
+
+        reviews = Reviews(informers, demands, ThreadPoolExecutor(_MODEL_THREADS))
+        self._server = AdmissionServer(listener, registrar.to_serve, reviews.readers, manager.clock)
 
     def run(self) -> None:
         """Runs until SIGTERM or SIGINT."""

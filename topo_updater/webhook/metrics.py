@@ -21,13 +21,21 @@ HOLD_SECONDS = Histogram(
     buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4),
     registry=REGISTRY,
 )
+EVICTIONS = counter(
+    "topo_updater_webhook_evictions_total", "Victims of the scheduler that were checked.", ["result"]
+)
+ERRORS = counter("topo_updater_webhook_errors_total", "Reviews that could not be checked.", ["cause"])
 TERMS = counter("topo_updater_webhook_terms_total", "New pods that were given the term.")
 LABEL_WRITES = counter("topo_updater_webhook_label_writes_total", "Writes of a pod's labels.")
 LABEL_ERRORS = counter("topo_updater_webhook_label_errors_total", "Writes of a pod's labels that failed.")
 
 # An alert on a rate needs a series that starts at 0.
-for result in ("skipped", "fits", "unknown", "refused", "busy"):
+for result in ("skipped", "fits", "unknown", "refused", "reserved", "busy"):
     BINDINGS.labels(result)
+for result in ("skipped", "allowed", "unknown", "put-off", "in-vain"):
+    EVICTIONS.labels(result)
+for cause in ("bad-request", "internal"):
+    ERRORS.labels(cause)
 for reason in ("api-server", "model", "no-object", "no-term", "stale", "unusable-object"):
     UNKNOWN.labels(reason)
 
@@ -49,7 +57,7 @@ class Gauges(Collector):
         yield gauge("webhook_findings", "Findings that hold now.", kinds, "kind")
         labels = sum(self.index.tally.label_counts().values())
         yield gauge("webhook_labels", "Labels on blocking pods.", {(): labels})
-        waiting = len(self.index.waiting_pods())
+        waiting = len(self.index.steered_pods())
         yield gauge("webhook_waiting_pods", "Pods with the term that are not bound.", {(): waiting})
         shelved = len(self.index.tally.shelved_pods())
         yield gauge("webhook_shelved_pods", "Pods that fit no zone of a launched node.", {(): shelved})

@@ -7,14 +7,15 @@ from topo_updater.parsing.text import printable
 from topo_updater.topology.requests import PodRequests
 from topo_updater.topology.usage import amount_text, zone_name
 from topo_updater.webhook.state.node_state import NodeState
+from topo_updater.webhook.state.node_totals import NodeTotals
 
 _MAX_SHORTAGES = 8
 _MAX_LENGTH = 800
 
 
 def why_refused(state: NodeState, requests: PodRequests, rejection: Rejection) -> str:
-    """The sentence, without its full stop."""
-    machine = state.machines(requests)[0]
+    """Says why kubelet would refuse the pod, without a full stop."""
+    machine = state.machines(requests.total())[0]
     shortages = list(short_resources(rejection, machine, NO_USAGE))
     lacks = []
     for shortage in shortages[:_MAX_SHORTAGES]:
@@ -31,9 +32,9 @@ def why_refused(state: NodeState, requests: PodRequests, rejection: Rejection) -
     return printable(text, _MAX_LENGTH)
 
 
-def why_shelved(useless_node: NodeState) -> str:
+def why_shelved(useless_node: NodeTotals) -> str:
     """The cause and the way out, for a pod that a new node can never take."""
-    instance_type = useless_node.watched.node.labels.get("node.kubernetes.io/instance-type")
+    instance_type = useless_node.node.labels.get("node.kubernetes.io/instance-type")
     of_type = f" of the type {instance_type}" if instance_type else ""
     return (
         f"The pod fits the totals of the new node {useless_node.name}{of_type}, but not its NUMA zones, even "

@@ -6,7 +6,7 @@ from topo_updater.cluster.client import AS_METADATA, ApiError, Client
 from topo_updater.cluster.problems import explain_error
 from topo_updater.findings import FindingError
 from topo_updater.runtime import timings
-from topo_updater.webhook.steering.label_writes import patch_labels
+from topo_updater.webhook.steering.pod_writes import patch_labels
 from topo_updater.webhook.term import our_labels
 from topo_updater.webhook.tls.configurations import MUTATING, VALIDATING, collection_path
 

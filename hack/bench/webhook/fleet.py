@@ -68,7 +68,7 @@ class Fleet:
 
     def give_terms(self) -> None:
         for stored in chain.from_iterable(self.gpu_pods.values()):
-            terms = [term_for(requests_and_shape(stored["spec"])[1].digest)]
+            terms = [term_for(requests_and_shape(stored)[1].digest)]
             stored["spec"]["affinity"] = {
                 "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}
             }

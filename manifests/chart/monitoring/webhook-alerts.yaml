@@ -29,3 +29,9 @@ groups:
         annotations:
           summary: "The webhook reports {{ $labels.kind }}"
           description: Its log gives the fix.
+      - alert: TopoUpdaterWebhookHasErrors
+        expr: sum(increase(topo_updater_webhook_errors_total{cause="internal"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook has allowed a request because of a fault of its own
+          description: Its log has the traceback. Please report it.

@@ -18,7 +18,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [events, secrets], operations: [CREATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [UPDATE]}
       - {apiGroups: [topology.node.k8s.io], apiVersions: ["*"], resources: [noderesourcetopologies], operations: [UPDATE]}
@@ -29,13 +29,18 @@ spec:
   matchConditions:
     - {name: sent-by-the-webhook, expression: 'request.userInfo.username == "{{ $account }}"'}
   variables:
-    {{- include "topo.changedKeys" (dict "metadata" "?metadata" "labels" "metadata.?labels" "annotations" "metadata.?annotations") | nindent 4 }}
+    {{- include "topo.changedKeys" (dict "metadata" "?metadata" "labels" "metadata.?labels" "annotations" "metadata.?annotations" "status" "?status") | nindent 4 }}
   validations:
     - message: of a pod, the webhook may change only its own labels
       reason: Forbidden
       expression: >-
         request.resource.resource != "pods" || (
         {{- include "topo.onlyOurLabels" . | nindent 8 }})
+    - message: of a pod's status, the webhook may only remove nominatedNodeName
+      reason: Forbidden
+      expression: >-
+        request.resource.resource != "pods" ||
+        variables.status.all(key, key == "nominatedNodeName" && !(key in variables.new.status))
     - message: of a node's object, the webhook may change only the annotation topo-updater.io/in-flight
       reason: Forbidden
       expression: >-
@@ -61,8 +66,10 @@ spec:
       expression: >-
         !request.resource.resource.endsWith("webhookconfigurations") || (
         variables.metadata.all(key, key in ["generation", "managedFields", "resourceVersion"]) &&
-        variables.new.webhooks.size() == 1 &&
-        [[variables.new.webhooks[0], variables.old.webhooks[0]]].all(both,
+        variables.new.webhooks.size() == variables.old.webhooks.size() &&
+        variables.new.webhooks.size() <= 2 &&
+        [0, 1].filter(at, at < variables.new.webhooks.size()).map(at,
+        [variables.new.webhooks[at], variables.old.webhooks[at]]).all(both,
         both[0].size() == both[1].size() &&
         both[0].all(key, key == "clientConfig" || both[0][key] == both[1][key]) &&
         both[0].clientConfig.?service == both[1].clientConfig.?service &&

@@ -14,7 +14,7 @@ name: {{ include "topo.webhook.name" . }}
 labels: {{ merge (include "topo.webhook.selector" . | fromYaml) (include "topo.labels" (list .) | fromYaml).labels | toJson }}
 {{- end }}
 
-{{- /* The fields that both configurations share. Takes the root and the path. The webhook fills in caBundle. */}}
+{{- /* The fields that all three webhooks share. Takes the root and the path. The webhook fills in caBundle. */}}
 {{- define "topo.webhook.common" -}}
 {{- $root := first . }}
 {{- $selector := $root.Values.webhook.namespaceSelector | default dict -}}
@@ -67,7 +67,9 @@ kind: ClusterRole
 metadata: {{ toJson $cluster }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, list, watch, patch]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -208,6 +210,17 @@ webhooks:
     {{- include "topo.webhook.common" (list $ "/bindings") | nindent 4 }}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}]
     timeoutSeconds: 5
+  - name: eviction.topo-updater.io
+    {{- include "topo.webhook.common" (list $ "/evictions") | nindent 4 }}
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}]
+    timeoutSeconds: 3
+    # Only the write by which a scheduler marks a victim reaches the webhook, and none of kubelet's.
+    matchConditions:
+      - name: marks-a-victim
+        expression: >-
+          [object, oldObject].map(pod, pod.?status.?conditions.orValue([]).exists(condition,
+          condition.type == "DisruptionTarget" && condition.status == "True" &&
+          condition.?reason.orValue("") == "PreemptionByScheduler")) == [true, false]
 {{- if ($.Values.networkPolicy).enabled }}
 {{- $rules := include "topo.networkRules" $ | fromYaml }}
 {{- $fromApiServer := dict "ports" (list (dict "port" "https")) }}

@@ -15,8 +15,8 @@ from topo_updater.admission.prediction import predict
 from topo_updater.cluster.objects import ApiNode
 from topo_updater.explain.candidate import candidate
 from topo_updater.explain.what_if import WhatIf
-from topo_updater.fleet.reader import FleetNode
-from topo_updater.nrt.published import PublishedTopology
+from topo_updater.fleet.node import FleetNode
+from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.topology.snapshot import KubeletConfig, MemoryBlock, Resources
 
 TOTALS = {"pods": 110, "memory": 57 * GIB, "hugepages-1Gi": 4 * GIB, "hugepages-2Mi": 2 * GIB, GPU: 8, NIC: 2}
@@ -42,7 +42,7 @@ def from_object(nrt, manifest, what_if):
     amounts = {**TOTALS, "cpu": 30}
     status = {"capacity": amounts, "allocatable": amounts, "nodeInfo": {"kubeletVersion": "v1.34.0"}}
     node = FleetNode(
-        "node", ApiNode.of({"metadata": {"uid": "1"}, "status": status}), {}, PublishedTopology.of(nrt)
+        "node", ApiNode.of({"metadata": {"uid": "1"}, "status": status}), {}, PublishedObject.of(nrt)
     )
     return predict(*pod_manifests([manifest]), candidate(node, what_if).view)
 

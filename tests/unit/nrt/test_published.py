@@ -15,9 +15,9 @@ from tests.testbed.pods import GPU, burstable, limits, pod
 from topo_updater.admission.prediction import predict
 from topo_updater.cluster.objects import ApiNode
 from topo_updater.explain.candidate import candidate
-from topo_updater.fleet.reader import FleetNode
+from topo_updater.fleet.node import FleetNode
+from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.nrt.attributes import format_cores, parse_cores
-from topo_updater.nrt.published import PublishedTopology
 from topo_updater.topology.rules import PodPattern
 from topo_updater.topology.snapshot import Core, MemoryBlock
 
@@ -31,7 +31,7 @@ def from_object(nrt, manifest, pods=None, **amounts):
         "node",
         ApiNode.of({"metadata": {"uid": "1"}, "status": status}),
         {},
-        PublishedTopology.of(nrt),
+        PublishedObject.of(nrt),
         pods=pods,
     )
     return predict(*pod_manifests([manifest]), candidate(node).view)

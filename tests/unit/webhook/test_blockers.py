@@ -6,14 +6,14 @@ from itertools import combinations
 import pytest
 
 from tests.support.snapshots import group, holder, predicted, scene
-from tests.support.webhook import EIGHT_GPUS, Index, gpu_holder, object_with, shape_of
+from tests.support.webhook import EIGHT_GPUS, Rig, gpu_holder, object_with, shape_of, waiting_pod
 from tests.testbed.api import attributes
 from tests.testbed.machine import GIB
 from tests.testbed.pods import limits, pod
 from topo_updater.nrt.attributes import HOLDINGS, format_holdings, parse_holdings
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.topology.snapshot import MemoryBlock
-from topo_updater.webhook.steering.blockers import blocking_pods
+from topo_updater.webhook.steering.blockers import blocking_pods, lead_preemptor
 
 
 def test_the_object_says_what_each_pod_holds():
@@ -33,34 +33,68 @@ def test_holdings_past_the_limits_are_refused(text):
         parse_holdings(text)
 
 
-def blockers(gpus, priorities, **holdings):
-    index = Index()
-    index.run_pods([gpu_holder(name, *numbers) for name, numbers in holdings.items()], priorities)
-    return {found.name for found in blocking_pods(index.state(), shape_of(pod("p", limits(gpu=gpus))))}
+def node_with(priorities=None, **holdings):
+    rig = Rig()
+    rig.run_pods([gpu_holder(name, *numbers) for name, numbers in holdings.items()], priorities)
+    return rig
+
+
+def blockers(rig, manifest):
+    rig.put_pod(manifest)
+    waiting = rig.index.pod("default/p")
+    preemptor = lead_preemptor(rig.state(), [waiting], waiting.shape)
+    return blocking_pods(rig.state(), waiting.shape, preemptor, rig.informers.protection())
 
 
 def test_a_lower_priority_counts_before_a_smaller_number():
     holdings = {"big": [0, 1, 2], "a": [4], "b": [5], "c": [6], "d": [7]}
-    assert blockers(3, {}, **holdings) == {"big"}
-    assert blockers(3, {"big": 5, "d": 1}, **holdings) == {"a", "b", "c"}
+    assert blockers(node_with(**holdings), waiting_pod("p", 3)) == {"big"}
+    assert blockers(node_with({"big": 5, "d": 1}, **holdings), waiting_pod("p", 3)) == {"a", "b", "c"}
 
 
-def test_a_pod_that_is_terminating_anyway_comes_first():
-    index = Index()
-    index.run_pods([gpu_holder("low", 0, 1, 2), gpu_holder("high", 4, 5, 6)], {"high": 5})
-    index.edit_pod("high", deletionTimestamp="2026-01-01T00:00:00Z")
-    assert [found.name for found in blocking_pods(index.state(), shape_of(pod("p", limits(gpu=2))))] == [
-        "high"
-    ]
+@pytest.mark.parametrize(("big", "small"), [("a", "b"), ("b", "a")])
+def test_among_equals_the_pod_that_holds_least_goes(big, small):
+    rig = node_with({"top": 9}, top=[5, 6], **{big: [0, 1, 2], small: [4]})
+    assert blockers(rig, waiting_pod("p", 2, priority=5)) == {small}
+
+
+def test_a_budget_counts_before_the_number_and_the_priority():
+    rig = node_with({"a": 1, "b": 1}, serve=[0, 1, 2, 3], a=[4, 5], b=[6, 7])
+    rig.edit_pod("serve", labels={"app": "serve"})
+    rig.set_budget({"app": "serve"}, allowed=0)
+    assert blockers(rig, waiting_pod("p", 4, priority=5)) == {"a", "b"}
+
+
+def test_a_budget_that_allows_one_eviction_does_not_get_two():
+    rig = node_with({"other": 1}, a=[0, 1], b=[2, 3], other=[4, 5, 6, 7])
+    for name in "ab":
+        rig.edit_pod(name, labels={"app": "serve"})
+    rig.set_budget({"app": "serve"}, allowed=1)
+    assert blockers(rig, waiting_pod("p", 4, priority=5)) == {"other"}
+    rig.set_budget({"app": "serve"}, allowed=2)
+    assert blockers(rig, waiting_pod("p", 4, priority=5)) == {"a", "b"}
+
+
+def test_a_terminating_pod_that_outranks_the_preemptor_is_not_chosen():
+    rig = node_with({"high": 9}, low=[0, 1, 2], high=[4, 5, 6])
+    rig.edit_pod("high", deletionTimestamp="2026-01-01T00:00:00Z")
+    assert blockers(rig, waiting_pod("p", 2, priority=5)) == {"low"}
+
+
+def test_a_victim_that_the_totals_need_anyway_spares_another():
+    rig = node_with({"hungry": 1}, small=[0, 1, 2], hungry=[4, 5, 6])
+    rig.pods["hungry"]["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "25"}
+    rig.edit_pod("hungry")
+    preemptor = waiting_pod("p", 2, priority=5)
+    assert blockers(rig, preemptor) == {"small"}
+    preemptor["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "10"}
+    assert blockers(rig, preemptor) == {"hungry"}
 
 
 def test_a_daemon_sets_pod_is_never_in_the_way():
-    index = Index()
-    index.run_pods([gpu_holder("agent", 0, 1, 2), gpu_holder("job", 4, 5, 6)], {"job": 5})
-    index.edit_pod("agent", ownerReferences=[{"kind": "DaemonSet"}])
-    assert [found.name for found in blocking_pods(index.state(), shape_of(pod("p", limits(gpu=2))))] == [
-        "job"
-    ]
+    rig = node_with({"job": 5}, agent=[0, 1, 2], job=[4, 5, 6])
+    rig.edit_pod("agent", ownerReferences=[{"kind": "DaemonSet"}])
+    assert blockers(rig, waiting_pod("p", 2)) == {"job"}
 
 
 def random_holders(rng):
@@ -92,14 +126,21 @@ def test_the_result_is_the_best_of_all_sets_on_a_node_that_really_lacks_those_po
                 predicted(manifest, scene(*staying, gpus=EIGHT_GPUS, kubelet_minor=34)).verdict == "admitted"
             )
 
-        def cost(names, priorities=priorities):
-            return max(priorities[name] for name in names), len(names)
+        with_gpus = [held.name for held in holders if held.containers[0].resources.devices]
+        protected = {name for name in with_gpus if rng.random() < 0.3}
 
-        index = Index()
-        index.run_pods(holders, priorities)
-        if not index.state().refuses(shape_of(manifest)):
+        def cost(names, priorities=priorities, protected=protected):
+            ranks = sorted(((name in protected, priorities[name]) for name in names), reverse=True)
+            return len(protected.intersection(names)), ranks
+
+        rig = Rig()
+        rig.run_pods(holders, priorities)
+        rig.set_budget({"app": "serve"}, allowed=0)
+        for name in protected:
+            rig.edit_pod(name, labels={"app": "serve"})
+        if not rig.state().refuses(shape_of(manifest)):
             continue
-        found = [blocking.name for blocking in blocking_pods(index.state(), shape_of(manifest))]
+        found = blocking_pods(rig.state(), shape_of(manifest), None, rig.informers.protection())
         all_sets = [names for size in range(len(holders)) for names in combinations(priorities, size + 1)]
         best = next(filter(lets_in, sorted(all_sets, key=cost)))
         assert lets_in(found) and cost(found) == cost(best)

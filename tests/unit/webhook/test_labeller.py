@@ -1,22 +1,20 @@
 """The labels over time, with the labeller and the daemon's janitor in virtual time."""
 
-import asyncio
 from dataclasses import replace
 
 import pytest
 
-from tests.support.snapshots import holder
+from tests.support.snapshots import STRICT, holder
 from tests.support.virtual import World
-from tests.support.webhook import SCOPE, Rig, gpu_holder, object_with, waiting_pod
+from tests.support.webhook import Rig, gpu_holder, object_with, shape_of, waiting_pod
 from tests.testbed.pods import limits, pod
 from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.cluster.informer import Cache
+from topo_updater.cluster.label_selector import LabelSelector
 from topo_updater.cluster.objects import ApiPod
 from topo_updater.nrt.published import PublishedTopology
 from topo_updater.runtime import Value, timings
-from topo_updater.webhook.checks.mutation import Mutation
 from topo_updater.webhook.state.node_state import NodeState
-from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.steering.janitor import LabelJanitor
 from topo_updater.webhook.steering.stamp import stamp_of
 
@@ -93,12 +91,65 @@ def test_without_its_configuration_it_takes_all_labels_back(rig):
     assert rig.labelled(after=0) == set()
 
 
-def test_a_pod_that_will_preempt_needs_no_denial_but_only_while_no_node_has_room(rig):
-    rig.add_node("empty")
-    rig.put_pod(waiting_pod("urgent", 3, priority=5))
+def put_off(rig, manifest, node="node"):
+    """Adds a waiting pod for which an eviction was denied."""
+    rig.put_pod(manifest)
+    rig.demands.note_denied_eviction(node, [rig.index.pod(f"default/{manifest['metadata']['name']}")])
+
+
+def test_a_full_node_gets_a_label_only_once_a_pod_has_tried_to_preempt(rig):
+    rig.deny(waiting_pod("urgent", 3, priority=5))
     assert rig.labelled() == set()
-    rig.index.put_node("empty", None)
+    put_off(rig, waiting_pod("urgent", 3, priority=5))
     assert rig.labelled() == {"left"}
+
+
+def test_a_replica_labels_the_other_full_nodes_for_an_eviction_that_its_peer_has_denied(rig):
+    fragment_many(rig, 1)
+    urgent = waiting_pod("urgent", 3, priority=5)
+    rig.put_pod(urgent)
+    rig.set_status("urgent", nominatedNodeName="node")
+    rig.edit_pod("left", labels={BLOCKS_PREFIX + shape_of(urgent).digest: "stamp"})
+    assert rig.labelled() == {"left", "right-0"}
+
+
+def test_a_change_in_a_budget_moves_the_label(rig):
+    rig.edit_pod("left", labels={"app": "serve"})
+    rig.deny(waiting_pod("pair", 2))
+    assert rig.labelled() == {"left"}
+    rig.set_budget({"app": "serve"}, allowed=0)
+    assert rig.labelled() == {"right"}
+    rig.set_budget({"app": "serve"}, allowed=1)
+    assert rig.labelled() == {"left"}
+
+
+def test_a_budget_is_broken_only_if_the_pod_outranks_no_other_choice(rig):
+    rig.edit_pod("left", labels={"app": "serve"})
+    rig.set_budget({"app": "serve"}, allowed=0)
+    rig.deny(waiting_pod("pair", 2, priority=1))
+    assert rig.labelled() == {"left"}
+    rig.deny(waiting_pod("pair", 2, priority=2))
+    assert rig.labelled() == {"right"}
+
+
+def test_no_pod_of_a_namespace_outside_the_selector_is_labelled(rig):
+    rig.add_daemon("node")
+    rig.deny(waiting_pod("pair", 2))
+    assert rig.labelled() == {"left"}
+    rig.selector.set(LabelSelector.of({"matchLabels": {"name": "other"}}))
+    assert rig.labelled() == {"daemon-node"}
+
+
+def test_a_pod_that_has_opted_out_is_not_labelled(rig):
+    rig.edit_pod("left", labels={"topo-updater.io/webhook": "ignore"})
+    rig.deny(waiting_pod("pair", 2))
+    assert rig.labelled() == {"right"}
+
+
+def test_a_node_whose_zones_decide_nothing_gets_no_label(rig):
+    rig.publish(LEFT, RIGHT, config=replace(STRICT, policy="none"))
+    put_off(rig, waiting_pod("urgent", 3, priority=5))
+    assert rig.labelled() == set()
 
 
 def test_a_node_that_never_fits_is_closed_unless_it_was_launched_for_the_pod(rig):
@@ -134,46 +185,8 @@ def test_a_pod_that_cannot_be_patched_holds_up_no_other(rig):
 
 
 def test_a_preemptor_gets_no_labels_where_it_cannot_preempt(rig):
-    rig.put_pod(waiting_pod("urgent", 3, priority=5, nodeSelector={"no": "such"}))
+    put_off(rig, waiting_pod("urgent", 3, priority=5, nodeSelector={"no": "such"}))
     assert rig.labelled() == set()
-
-
-def test_a_preemptors_creation_waits_for_a_node_whose_object_is_behind(rig):
-    rig.put_pod(waiting_pod("late", 1, nodeName="node", priority=3))
-    urgent = WatchedPod.of(waiting_pod("", 3, priority=5), SCOPE)
-    rig.demands.announce(urgent)
-    assert rig.labelled(after=0.1) == set() and not rig.labeller.is_ready_for(urgent.shape, 0)
-    rig.publish(LEFT, RIGHT, gpu_holder("late", 7))
-    assert rig.labelled(after=0.1) == {"left"} and rig.labeller.is_ready_for(urgent.shape, 0)
-
-
-@pytest.mark.parametrize("is_behind", [False, True])
-def test_a_preemptors_creation_is_held_until_its_labels_are_there_or_a_second_is_over(rig, is_behind):
-    if is_behind:
-        rig.put_pod(waiting_pod("late", 1, nodeName="node", priority=3))
-    rig.informers.quotas.allow_term = lambda namespace: True
-    rig.world.run(1)
-    mutation = Mutation(rig.informers, rig.demands, rig.labeller)
-    urgent = waiting_pod("urgent", 3, priority=5, affinity={})
-
-    async def create():
-        creation = asyncio.create_task(mutation.patch(urgent, is_dry_run=False))
-        await asyncio.sleep(0)
-        assert not creation.done()
-        labelled = rig.labelled(after=1.1 if is_behind else 0.1)
-        assert BLOCKS_PREFIX in str(await asyncio.wait_for(creation, 60))
-        return labelled
-
-    assert asyncio.run(create()) == (set() if is_behind else {"left"})
-
-
-def test_a_pod_that_a_quota_refuses_again_and_again_moves_labels_only_once(rig):
-    refused = WatchedPod.of(waiting_pod("", 3, priority=5), SCOPE)
-    for _ in range(20):
-        rig.demands.announce(refused)
-        rig.demands.changed.fire()
-        rig.labelled(after=2)
-    assert rig.labelled() == set() and rig.writes == 2
 
 
 def test_our_daemon_is_known_in_nfds_daemon_set_too(rig):
@@ -226,19 +239,20 @@ def test_an_event_that_changes_no_holder_asks_the_model_nothing_and_looks_at_no_
     rig.deny(waiting_pod("urgent", 2, priority=5))
     assert len(rig.labelled()) == 6
     looked_at = set()
-    state_of = rig.index.state
-    monkeypatch.setattr(rig.index, "state", lambda name: looked_at.add(name) or state_of(name))
-    monkeypatch.delattr(NodeState, "rejection")
+    read = rig.index.read
+    monkeypatch.setattr(rig.index, "read", lambda name: looked_at.add(name) or read(name))
+    monkeypatch.delattr(NodeState, "machines")
     bystander = pod("bystander")
     bystander["spec"]["nodeName"] = "node"
     rig.put_pod(bystander, "Running")
     assert len(rig.labelled()) == 6 and looked_at == {"node"}
 
 
-def test_a_holder_that_begins_to_terminate_takes_over_the_label(rig):
+def test_a_terminating_pod_keeps_its_rank_unless_it_is_a_victim(rig):
     rig.deny(waiting_pod("pair", 2))
-    assert rig.labelled() == {"left"}
     rig.edit_pod("right", deletionTimestamp="2026-02-02T00:00:00Z")
+    assert rig.labelled() == {"left"}
+    rig.preempt("right")
     assert rig.labelled() == {"right"}
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.support.snapshots import holder
-from tests.support.webhook import Index, Rig, gpu_holder, object_with, raw_node, shape_of, waiting_pod
+from tests.support.webhook import Index, gpu_holder, object_with, shape_of, waiting_pod
 from tests.testbed.pods import limits, pod
+from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.runtime import timings
-from topo_updater.webhook.state.pod import WatchedNode, WatchedObject
 
 
 @pytest.fixture
@@ -97,18 +97,30 @@ def test_a_resource_that_no_node_has_yet_gets_the_term(index):
 
 def test_only_a_list_takes_the_objects_version_back(index):
     index.publish()
-    restored = WatchedObject.of(object_with() | {"metadata": {"resourceVersion": "1"}})
+    restored = PublishedObject.of(object_with() | {"metadata": {"name": "node", "resourceVersion": "1"}})
     index.index.put_object("node", restored)
     assert index.state().published.version == "2"
     index.index.put_object("node", restored, is_listed=True)
     assert index.state().published.version == "1"
 
 
-def test_a_binding_waits_for_a_starting_daemon_but_not_for_long_and_not_without_one():
-    rig = Rig()
-    rig.index.put_node("new", WatchedNode.of(raw_node("new")))
-    assert not rig.index.awaits_first_object("new")
-    rig.add_daemon("new")
-    assert rig.index.awaits_first_object("new")
-    rig.clock.sleep(timings.FIRST_OBJECT_WAIT)
-    assert not rig.index.awaits_first_object("new")
+def test_an_object_goes_stale_whether_or_not_anybody_has_read_it(index):
+    bind(index, "Running")
+    index.clock.sleep(timings.OBJECT_LAG + 0.1)
+    assert lag(index) == "stale"
+
+
+def test_a_daemon_that_is_being_replaced_leaves_the_object_as_it_is(index):
+    daemon = pod("daemon")
+    daemon["metadata"] |= {"namespace": "topo-updater", "labels": {"app.kubernetes.io/name": "topo-updater"}}
+    daemon["metadata"]["deletionTimestamp"] = "2026-02-02T00:00:00Z"
+    daemon["spec"]["nodeName"] = "node"
+    index.put_pod(daemon | {"status": {"containerStatuses": [{"state": {"terminated": {}}}]}})
+    assert lag(index) == []
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("Namespace", []), ("DaemonSet", []), ("Node", "stale")])
+def test_only_another_node_as_its_owner_makes_an_object_stale(index, kind, expected):
+    metadata = {"name": "node", "resourceVersion": "9", "ownerReferences": [{"kind": kind, "uid": "other"}]}
+    index.index.put_object("node", PublishedObject.of(object_with() | {"metadata": metadata}))
+    assert lag(index) == expected

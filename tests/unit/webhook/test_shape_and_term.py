@@ -1,15 +1,8 @@
 """Which pods get the term, and what the term looks like."""
 
-from dataclasses import replace
-
-import pytest
-
-from tests.support.snapshots import STRICT
 from tests.support.webhook import Index, shape_of, waiting_pod
-from tests.testbed.pods import GPU, burstable, limits, pod, unbound, with_pod_level
-from topo_updater.admission.shape import NodeKind
-from topo_updater.topology.cpus import FULL_PCPUS_ONLY
-from topo_updater.webhook.state.pod import Scope
+from tests.testbed.pods import GPU, burstable, limits, pod, unbound
+from topo_updater.webhook.state.scope import Scope
 from topo_updater.webhook.term import has_term_for, patch_for, term_for
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -26,30 +19,6 @@ def test_only_what_kubelet_aligns_makes_the_shape():
     assert shape_of(pod("c", limits(gpu=2), sidecars=[limits(1)])) == plain
     others = [pod("d", limits(gpu=3)), pod("e", limits(1, 2)), pod("f", limits(gpu=2), init=[limits(gpu=1)])]
     assert len({plain, *map(shape_of, others)}) == 4
-
-
-@pytest.mark.parametrize(
-    ("manifest", "config", "aligned", "expected"),
-    [
-        (pod("one-gpu", limits(gpu=1)), {}, GPU, False),
-        (pod("two-gpus", limits(gpu=2)), {}, GPU, True),
-        (pod("unaligned", limits(gpu=2)), {}, "cpu", False),
-        (pod("one-each", limits(gpu=1), limits(gpu=1)), {}, GPU, False),
-        (pod("one-each-as-a-pod", limits(gpu=1), limits(gpu=1)), {"scope": "pod"}, GPU, True),
-        (pod("cpu-and-gpu", limits(1, 1)), {}, f"cpu {GPU}", True),
-        (pod("shared-cpu", limits("1500m", 1)), {}, f"cpu {GPU}", False),
-        (burstable("burstable", cpu=4, memory="1Gi"), {}, "cpu memory", False),
-        (pod("best-effort", limits(4, 2)), {"policy": "best-effort"}, f"cpu {GPU}", False),
-        (pod("memory", limits("500m")), {"policy": "none"}, "memory", True),
-        (pod("cores", limits(1)), {"policy": "none", "options": frozenset([FULL_PCPUS_ONLY])}, "cpu", True),
-        (with_pod_level(pod("passed-over", limits(4)), 4, "1Gi"), {}, "cpu memory", False),
-        (with_pod_level(pod("whole"), 4, "1Gi"), {"pod_level_managers": True, "scope": "pod"}, "cpu", True),
-    ],
-    ids=lambda value: value["metadata"]["name"] if isinstance(value, dict) and "spec" in value else "",
-)
-def test_which_pods_kubelet_could_refuse(manifest, config, aligned, expected):
-    kind = NodeKind(replace(STRICT, **config), frozenset(aligned.split()))
-    assert kind.may_refuse(shape_of(manifest)) is expected
 
 
 def test_memory_with_a_fraction_of_a_byte_is_a_shape_of_its_own_that_no_node_takes():
@@ -95,11 +64,12 @@ def test_a_copy_of_a_blocking_pod_loses_the_label():
 def test_whose_pods_it_acts_on():
     scope = Scope("topo-updater", frozenset(["default-scheduler"]))
     plain = unbound(pod("p"))
-    assert scope.covers(plain, "default")
-    assert not scope.covers(plain, "kube-system") and not scope.covers(plain, "topo-updater")
-    assert not scope.covers(unbound(plain, "hami-scheduler"), "default")
+    assert scope.covers(plain)
+    assert not scope.covers(unbound(plain, "hami-scheduler"))
     for metadata in (
+        {"namespace": "kube-system"},
+        {"namespace": "topo-updater"},
         {"labels": {"topo-updater.io/webhook": "ignore"}},
         {"ownerReferences": [{"kind": "DaemonSet"}]},
     ):
-        assert not scope.covers(plain | {"metadata": metadata}, "default")
+        assert not scope.covers(plain | {"metadata": plain["metadata"] | metadata})

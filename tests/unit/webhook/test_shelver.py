@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 
 from tests.support.virtual import World, api_pod
-from tests.support.webhook import Rig, gpu_holder, waiting_pod
+from tests.support.webhook import Rig, gpu_holder, object_with, raw_node, waiting_pod
 from tests.testbed.pods import pod
 from topo_updater.cluster.informer import Cache
+from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.runtime import Value, timings
+from topo_updater.webhook.state.informers import lean_node
 from topo_updater.webhook.steering.janitor import LabelJanitor
 from topo_updater.webhook.term import SHELVED_LABEL
 
@@ -106,6 +108,31 @@ def test_a_pod_that_can_preempt_somewhere_is_not_shelved(rig):
     launch_small_node(rig)
     assert shelved(rig) == {"first"}
     rig.run_pods([gpu_holder("left", 0, 1, 2, 3), gpu_holder("right", 4, 5, 6, 7)], node="large")
+    assert shelved(rig) == set()
+
+
+@pytest.mark.parametrize("fault", ["missing", "foreign", "uncertain", "behind"])
+def test_it_is_released_for_a_node_whose_zones_are_not_known(rig, fault):
+    launch_small_node(rig)
+    assert shelved(rig) == {"first"}
+    rig.index.put_node("large", lean_node(raw_node("large")))
+    published = object_with(gpu_holder("ended", 0, 1, 4, 5), node="large")
+    if fault == "foreign":
+        published["attributes"] = []
+    if fault == "uncertain":
+        published["attributes"].append({"name": "uncertain", "value": "kubelet-content-unknown"})
+    if fault != "missing":
+        rig.index.put_object("large", PublishedObject.of(published))
+    rig.world.run(timings.OBJECT_LAG + timings.SHELF_RECHECK)
+    assert shelved(rig) == set()
+
+
+def test_it_is_released_when_the_objects_cannot_be_watched_for_long(rig):
+    launch_small_node(rig)
+    assert shelved(rig) == {"first"}
+    rig.informers.why_not_synced = lambda: "cannot watch noderesourcetopologies: 404"
+    assert shelved(rig) == {"first"}
+    rig.world.run(timings.SHELF_BLIND + timings.SHELF_RECHECK)
     assert shelved(rig) == set()
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 from topo_updater.cli.render.tables import indented_table, table
 from topo_updater.cli.render.terminal import bar, held_by, paint, paragraphs, wrapped
@@ -11,6 +12,7 @@ from topo_updater.topology.usage import amount_text
 
 _MAX_COLUMNS = 6
 _HOLDERS_NAMED = 32
+_MORE_TOGETHER = "more of them together"
 
 
 def render_nodes(report: NodesV1, *, in_detail: bool) -> str:
@@ -18,12 +20,12 @@ def render_nodes(report: NodesV1, *, in_detail: bool) -> str:
     if in_detail:
         body = [lines for node in report["nodes"] for lines in _in_detail(node)]
         in_zones = [entry for node in report["nodes"] for entry in node["strandedDevices"]]
-        by_shapes = _stranded_by_shapes(in_zones, [entry["zone"] for entry in in_zones])
+        stranded = _stranded(in_zones, [entry["zone"] for entry in in_zones], report["stranded"])
     else:
         body = [_overview(report["nodes"])]
-        by_shapes = _stranded_by_shapes(report["strandedDevices"] or (), zones=())
+        stranded = _stranded(report["strandedDevices"] or (), (), report["stranded"])
     notes = (line for note in report["notes"] for line in wrapped(note, "Note: "))
-    return paragraphs(*body, by_shapes, _stranded(report["stranded"]), notes)
+    return paragraphs(*body, stranded, notes)
 
 
 def _overview(nodes: Sequence[NodeV1]) -> list[str]:
@@ -32,7 +34,7 @@ def _overview(nodes: Sequence[NodeV1]) -> list[str]:
     rows = [[node["node"], _policy(node), *_free_by_zone(node, names), _status(node)] for node in nodes]
     heading, *lines = (line.rstrip() for line in table(headings, rows))
     for at, node in enumerate(nodes):
-        if node["status"] != "ok":
+        if node["status"] != "ok" or node["uncertainBecause"]:
             lines[at] = paint(lines[at], "yellow")
     return [
         paint(heading, "bold"),
@@ -92,34 +94,28 @@ def _holder(resource: str, holder: HolderV1) -> str:
     return f"{holder['pod']} ({amount_text(resource, holder['amount'])}{across})"
 
 
-def _stranded_by_shapes(entries: Sequence[StrandedDevicesV1], zones: Sequence[str]) -> Iterator[str]:
-    """`zones` has one for each entry, or is empty."""
-    if not entries:
-        return
-    headings = ["RESOURCE", "STRANDED", "THEY LACK"]
-    rows = [[printable(entry["resource"], 60), entry["stranded"], _lacks(entry)] for entry in entries]
-    if zones:
-        headings.insert(0, "ZONE")
-        rows = [[zone or "-", *row] for zone, row in zip(zones, rows, strict=True)]
-    yield paint("Stranded devices, which are free and of no use to the pods that the cluster runs", "bold")
-    yield from indented_table(headings, rows, right=["STRANDED"])
+def _stranded(
+    by_shapes: Sequence[StrandedDevicesV1], zones: Sequence[str], by_size: Sequence[StrandedV1]
+) -> Iterator[str]:
+    """One table for both kinds of pod. `zones` has a name for each of `by_shapes`, or none at all."""
+    rows: list[list[str | int]] = []
+    for entry, zone in zip(by_shapes, zones or repeat(""), strict=False):
+        where = f" in {zone}" if zone else ""
+        rows.append(
+            [printable(entry["resource"], 60) + where, "the cluster's pods", entry["stranded"], _lacks(entry)]
+        )
+    for sized in by_size:
+        stranded = f"{sized['stranded']} of {sized['free']}"
+        lacks = _MORE_TOGETHER if sized["stranded"] else "-"
+        rows.append([printable(sized["resource"], 60), f"a pod of {sized['size']}", stranded, lacks])
+    if rows:
+        yield paint("Stranded devices, which are free and of no use", "bold")
+        yield from indented_table(["RESOURCE", "TO", "STRANDED", "THEY LACK"], rows, right=["STRANDED"])
 
 
 def _lacks(entry: StrandedDevicesV1) -> str:
-    names = ["more of them together" if name == entry["resource"] else name for name in entry["lacks"]]
+    names = [_MORE_TOGETHER if name == entry["resource"] else name for name in entry["lacks"]]
     return printable(", ".join(names), 200) or "a placement that kubelet's policy accepts"
-
-
-def _stranded(entries: Sequence[StrandedV1]) -> Iterator[str]:
-    if not entries:
-        return
-    numbers = ["POD SIZE", "FREE", "STRANDED"]
-    rows = [
-        [printable(entry["resource"], 60), entry["size"], entry["free"], entry["stranded"]]
-        for entry in entries
-    ]
-    yield paint("Stranded devices, for a pod of this size that asks for nothing else", "bold")
-    yield from indented_table(["RESOURCE", *numbers], rows, right=numbers)
 
 
 def _policy(node: NodeV1) -> str:
@@ -127,5 +123,7 @@ def _policy(node: NodeV1) -> str:
 
 
 def _status(node: NodeV1) -> str:
+    if node["uncertainBecause"]:
+        return printable(node["uncertainBecause"], 200)
     cause = node["staleBecause"] or node["unreadableBecause"]
     return printable(f"{node['status']}: {cause}", 200) if cause else node["status"]

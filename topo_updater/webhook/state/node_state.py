@@ -1,9 +1,7 @@
 """One node at one moment, and what the model of admission says about it."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from topo_updater.admission import versions
@@ -11,75 +9,103 @@ from topo_updater.admission.allocation_state import AllocationState
 from topo_updater.admission.budget import Budget
 from topo_updater.admission.decision import MAX_MACHINE_STATES, Rejection, UndecidedError, bounded
 from topo_updater.admission.machine_state import MachineState
-from topo_updater.admission.node_filters import NodeFilters
+from topo_updater.admission.node_kind import NodeKind
 from topo_updater.admission.release import released
-from topo_updater.admission.repetition import admit_repeatedly
+from topo_updater.admission.repetition import admit_repeatedly, machines_with
 from topo_updater.admission.shape import Shape
 from topo_updater.admission.topology_manager import admit
+from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.parsing.text import some
 from topo_updater.topology.requests import ContainerRequests, PodRequests
-from topo_updater.webhook.state.pod import WatchedNode, WatchedObject, WatchedPod
+from topo_updater.webhook.state.node_totals import NodeTotals
+from topo_updater.webhook.state.pod import WatchedPod
 
 
 class Blockers(NamedTuple):
-    """The result of one search for a shape's blocking pods, as short UIDs."""
+    """The result of one search for a shape's blocking pods."""
 
-    labelled: tuple[str, ...]
-    """The pods that had the label then, which the search prefers."""
-    found: tuple[str, ...] | None
-    """None if the model cannot tell."""
+    inputs: Hashable
+    """What the search went by, besides the node's object, its holders and their labels."""
+    labelled: frozenset[str]
+    """The short UIDs of the pods that had the label then, which the search prefers."""
+    found: frozenset[str] | None
+    """The short UIDs of the blocking pods, or None if the model cannot tell."""
 
 
 @dataclass(slots=True)
 class Answers:
-    """What the model has said about a node. It holds until the Node, its object or a holder changes."""
+    """What the model has said about a node. It holds until the Node, its object or a holder changes.
+
+    Threads share it without a lock. Two of them may ask the model the same, and then store the same.
+    """
 
     refusals: dict[Shape, bool] = field(default_factory=dict)
     blockers: dict[Shape, Blockers] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
-class NodeState:
-    """A node whose object the model can use. Each change gives a new state."""
+class NodeState(NodeTotals):
+    """A node with an object that the model can use. Each change gives a new state."""
 
-    name: str
-    watched: WatchedNode
-    published: WatchedObject
-    pods: Mapping[str, WatchedPod]
-    """By short UID, those that are bound here and have not finished."""
-    released_uids: Set[str]
-    """Pods that the object has shown earlier, and shows no longer."""
-    recorded_at: float
-    """When we first saw the record of the pods in flight."""
+    published: PublishedObject
+    kind: NodeKind
     answers: Answers
     _machines: dict[frozenset[str], list[MachineState]] = field(default_factory=dict)
 
     def taken_by(self, shape: Shape) -> list[ContainerRequests]:
         """What a pod of this shape takes from the zones here."""
-        assert self.published.kind
-        return self.published.kind.taken_by(shape, self.watched.node.kubelet_minor)
+        return self.kind.taken_by(shape, self.node.kubelet_minor)
 
-    def machines(self, requests: PodRequests) -> list[MachineState]:
-        """The states that kubelet's managers may be in. Raises UndecidedError."""
-        wanted = frozenset(requests.total())
+    def machines(self, wanted: Iterable[str]) -> list[MachineState]:
+        """The states that kubelet's managers may be in, for these resources. Raises UndecidedError."""
+        wanted = frozenset(wanted)
         if wanted not in self._machines:
-            node = self.watched.node
             topology = self.published.topology
             if excluded := wanted & topology.listed("excludedResources"):
                 raise UndecidedError(f"the config keeps {some(excluded)} out of the node's object")
-            states = topology.machines(node.capacity, node.kubelet_minor, wanted)
+            states = topology.machines(self.node.capacity, self.node.kubelet_minor, wanted)
             self._machines[wanted] = bounded(states, MAX_MACHINE_STATES)
         return self._machines[wanted]
 
     def rejection(
         self, requests: PodRequests, ended: Collection[str] = (), budget: Budget | None = None
     ) -> Rejection | None:
-        """Why kubelet refuses the pod once the `ended` holders are gone, or None. Raises UndecidedError."""
-        machines = self.machines(requests)
-        if ended:
-            holdings = [self.published.holdings[uid] for uid in ended]
-            machines = [released(machine, holdings) for machine in machines]
+        """Why kubelet refuses the pod once the `ended` pods are gone, or None. Raises UndecidedError."""
+        machines = self._released(self.machines(requests.total()), ended)
         return admit(self._as_kubelet_sees(requests), machines, budget or Budget()).rejection
+
+    def admits_all(
+        self,
+        shapes: Sequence[Shape],
+        ended: Collection[str] = (),
+        budget: Budget | None = None,
+        first: Shape | None = None,
+    ) -> bool:
+        """Whether kubelet admits a pod of each shape in turn, once the `ended` pods are gone.
+
+        A pod of the shape `first` is admitted before those have ended. Raises UndecidedError.
+        """
+        budget = budget or Budget()
+        earlier = [first] if first else []
+        machines = self.machines(name for shape in (*earlier, *shapes) for name in shape.requests.total())
+        if first:
+            machines = self._after(machines, first, budget)
+        machines = self._released(machines, ended)
+        for previous, shape in zip((None, *shapes), shapes, strict=False):
+            if previous:
+                machines = self._after(machines, previous, budget)
+            if admit(self._as_kubelet_sees(shape.requests), machines, budget).rejection:
+                return False
+        return True
+
+    def is_certain_to_admit(
+        self, shapes: Sequence[Shape], ended: Collection[str] = (), first: Shape | None = None
+    ) -> bool:
+        """`admits_all`, or False where the model cannot tell."""
+        try:
+            return self.admits_all(shapes, ended, first=first)
+        except UndecidedError:
+            return False
 
     def refuses(self, shape: Shape) -> bool:
         """Whether kubelet is certain to refuse the shape now."""
@@ -104,7 +130,7 @@ class NodeState:
         """Whether kubelet is certain to admit so many pods of the shape."""
         requests = self._as_kubelet_sees(shape.requests)
         try:
-            machines = self.machines(requests)
+            machines = self.machines(requests.total())
         except UndecidedError:
             return False
         budget = Budget()
@@ -114,50 +140,37 @@ class NodeState:
                 return False
         return True
 
-    def totals_take(self, requests: PodRequests) -> bool:
-        """Whether the scheduler finds room for these requests in the Node's allocatable."""
-        unrequested = self._unrequested
-        return all(amount <= unrequested[name] for name, amount in {**requests.total(), "pods": 1}.items())
+    def refuses_when_empty(self, shape: Shape) -> bool:
+        """Whether kubelet is certain to refuse the shape even if no pod held anything."""
+        return self.refuses_without(shape, self.published.holdings)
 
-    def allocatable_takes(self, requests: PodRequests) -> bool:
-        """Whether the scheduler would find room if the node had no pod."""
-        return all(amount <= self._allocatable[name] for name, amount in requests.total().items())
+    def nominees_ahead_of(self, pod: WatchedPod) -> list[WatchedPod]:
+        """The other nominees that the scheduler counts as present when it tries the pod here.
 
-    def is_open_to(self, pod: WatchedPod) -> bool:
-        """Whether the totals, the labels and the taints let the scheduler choose this node for the pod."""
-        assert pod.waiting
-        return self.totals_take(pod.requests) and self.passes(pod.waiting.filters)
-
-    def has_room_for(self, pod: WatchedPod) -> bool:
-        """Whether the node is open to a waiting pod, and kubelet is not certain to refuse it."""
-        return self.is_open_to(pod) and not self.refuses(pod.shape)
-
-    def passes(self, filters: NodeFilters) -> bool:
-        """Whether the node's labels and taints let a pod in."""
-        node = self.watched.node
-        if self.watched.is_cordoned:
-            return False
-        return filters.selects(self.name, node.labels) and all(map(filters.tolerates, node.taints))
+        Those that the node can never take are left out, since no room has to be kept for them.
+        """
+        return [
+            nominee
+            for nominee in self.nominees
+            if nominee.uid != pod.uid and nominee.priority >= pod.priority
+            if not self.refuses_when_empty(nominee.shape)
+        ]
 
     def terminating_holders(self) -> list[str]:
         """The pods whose holdings may be free at any moment."""
         return [uid for uid in self.published.holdings if uid in self.pods and self.pods[uid].terminating]
 
-    @cached_property
-    def _allocatable(self) -> Counter[str]:
-        node = self.watched.node
-        return Counter({**node.allocatable, "cpu": node.millicpus})
+    def _released(self, machines: list[MachineState], ended: Collection[str]) -> list[MachineState]:
+        holdings = [self.published.holdings[uid] for uid in ended if uid in self.published.holdings]
+        return [released(machine, holdings) for machine in machines] if holdings else machines
 
-    @cached_property
-    def _unrequested(self) -> Counter[str]:
-        unrequested = self._allocatable.copy()
-        unrequested["pods"] -= len(self.pods)
-        for pod in self.pods.values():
-            unrequested.subtract(pod.requests.total())
-        return unrequested
+    def _after(self, machines: list[MachineState], shape: Shape, budget: Budget) -> list[MachineState]:
+        bound = [self._as_kubelet_sees(shape.requests)]
+        following = (after for machine in machines for after in machines_with(machine, bound, budget))
+        return bounded(following, MAX_MACHINE_STATES)
 
     def _as_kubelet_sees(self, requests: PodRequests) -> PodRequests:
-        minor = self.watched.node.kubelet_minor or versions.DEFAULT_MINOR
+        minor = self.node.kubelet_minor or versions.DEFAULT_MINOR
         return (
             requests if versions.READS_POD_LEVEL_RESOURCES.holds_in(minor) else requests.without_pod_level()
         )

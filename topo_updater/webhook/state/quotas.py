@@ -35,7 +35,7 @@ class Quotas:
         self._by_namespace = Value.derived(self.informer.changed, self._find_counting)
 
     def allow_term(self, namespace: str) -> bool:
-        """False while the quotas have not been read."""
+        """Whether the namespace's pods may get the term. None may until the quotas have been read."""
         return self._by_namespace.value is not None and not self.against_term(namespace)
 
     def against_term(self, namespace: str) -> str:

@@ -26,7 +26,7 @@ class PodTally:
         self._repelling: dict[str, WatchedPod] = {}
 
     def add(self, pod: WatchedPod) -> None:
-        """The caller holds the lock."""
+        """Counts the pod. The caller holds the lock."""
         self._count(pod, 1)
         if pod.is_shelved:
             self._shelved[pod.key] = pod
@@ -34,7 +34,7 @@ class PodTally:
             self._repelling[pod.key] = pod
 
     def remove(self, pod: WatchedPod) -> None:
-        """The caller holds the lock."""
+        """Stops counting the pod. The caller holds the lock."""
         self._count(pod, -1)
         self._shelved.pop(pod.key, None)
         self._repelling.pop(pod.key, None)
@@ -54,11 +54,6 @@ class PodTally:
         with self._lock:
             return {shape.digest: shape for shape in self._shapes}
 
-    def count_pods(self, shape: Shape) -> int:
-        """Of those pods, the number that have this shape."""
-        with self._lock:
-            return self._shapes[shape]
-
     def label_counts(self) -> dict[str, int]:
         """The number of blocking pods, by the shape's digest."""
         with self._lock:
@@ -70,12 +65,12 @@ class PodTally:
             return set(self._labels)
 
     def labelled_nodes(self, digest: str) -> list[str]:
-        """Those that have a blocking pod of this shape."""
+        """The names of the nodes that have a blocking pod of this shape."""
         with self._lock:
             return list(self._labels.get(digest, ()))
 
     def shelved_pods(self) -> list[WatchedPod]:
-        """All that have the label, whoever has set it."""
+        """All pods that have the label, whoever has set it."""
         with self._lock:
             return list(self._shelved.values())
 
@@ -95,7 +90,7 @@ class PodTally:
             count(self._shapes, pod.shape, change)
         if pod.is_our_daemon:
             count(self._daemon_priorities, pod.priority, change)
-        if pod.node_name and pod.shape.requests.containers and not pod.is_on_every_node:
+        if pod.node_name and pod.shape.requests.containers and not pod.stays_on_node:
             count(self._holder_priorities, pod.priority, change)
 
 

@@ -1,124 +1,138 @@
-"""Finds a shape's blocking pods on one node: the fewest pods of the lowest priority whose end lets it in.
+"""A shape's blocking pods on one node. `fleet.in_the_way` has the search, and this asks it the question."""
 
-The scheduler evicts exactly these for a pod that outranks them, so we choose as its preemption would. A low
-highest priority counts first, and a small number second. The search therefore goes through the priorities
-from the lowest, and stops at the first at which the end of some pods is enough.
-
-At that priority, a quick search finds a set of which no pod can be spared. Then all smaller sets are tried,
-as far as a limit allows. That limit covers every set of eight holders. With more holders the result may not
-be the smallest, but it still has no pod whose end would not help.
-"""
-
-import math
-from collections.abc import Iterator, Sequence
-from itertools import chain, combinations, islice
+from collections.abc import Collection, Iterable, Sequence
 
 from topo_updater.admission.budget import COUNTING_STEPS, Budget
 from topo_updater.admission.decision import UndecidedError
 from topo_updater.admission.shape import Shape
+from topo_updater.fleet.in_the_way import Question, pods_in_the_way
 from topo_updater.webhook.state.node_state import Blockers, NodeState
 from topo_updater.webhook.state.pod import WatchedPod
+from topo_updater.webhook.state.protection import Protection
 
-_MAX_SETS_TRIED = 256
-_MAX_SINGLE_PODS_TRIED = 8
-_Pods = Sequence[WatchedPod]
+Uids = frozenset[str]
 
 
-def known_blockers(state: NodeState, shape: Shape) -> _Pods | None:
-    """`blocking_pods`, or None if the model cannot tell. It searches again only if the result may differ."""
-    holders = (state.pods[uid] for uid in state.published.holdings if uid in state.pods)
-    labelled = tuple(sorted(pod.short_uid for pod in holders if shape.digest in pod.blocks))
-    known = state.answers.blockers.get(shape)
-    # The search prefers labelled pods. So if just those that it has found are labelled, it finds them again.
-    if known is None or labelled not in (known.labelled, known.found):
-        try:
-            known = Blockers(labelled, tuple(sorted(pod.short_uid for pod in blocking_pods(state, shape))))
-        except UndecidedError:
-            known = Blockers(labelled, None)
-        state.answers.blockers[shape] = known
-    return None if known.found is None else [state.pods[uid] for uid in known.found]
+def lead_preemptor(state: NodeState, preemptors: Iterable[WatchedPod], shape: Shape) -> WatchedPod | None:
+    """The waiting pod for which the shape's labels on this node are chosen, since all its pods share them.
+
+    A pod that has tried to preempt here comes first. Any other may be kept away by a filter that we do not
+    know. Every replica makes the same choice.
+    """
+    claimants = [pod for pod in state.claimants if pod.has_term and pod.shape == shape]
+    others = sorted(preemptors, key=lambda pod: (-pod.priority, pod.uid))
+    return next(filter(state.is_open_to_preemption_by, (*claimants, *others)), None)
+
+
+def blocking_pods(
+    state: NodeState, shape: Shape, preemptor: WatchedPod | None, protection: Protection
+) -> Uids | None:
+    """The short UIDs of the holders whose end lets the shape in, or None if the model cannot tell.
+
+    The set is empty if kubelet admits the shape now, and if the end of no pod that we may label helps.
+    """
+    if not state.kind.may_refuse(shape):
+        return frozenset()
+    if preemptor:
+        # The scheduler makes room for the nominees too. If the zones cannot take all, it is the lead's turn.
+        ahead = state.nominees_ahead_of(preemptor)
+        for group in [[*ahead, preemptor], [preemptor]] if ahead else [[preemptor]]:
+            if victims := victims_for(state, group, protection):
+                return victims
+    if not state.refuses(shape):
+        return frozenset()
+    return _for_zones(state, [shape], preemptor.priority if preemptor else None, protection)
+
+
+def victims_for(state: NodeState, group: Sequence[WatchedPod], protection: Protection) -> Uids | None:
+    """The holders that the group's last pod should evict, so that the zones and the totals take the group.
+
+    The set is empty if the zones take the group now. The result is None if no such holders are known.
+    """
+    shapes = [pod.shape for pod in group]
+    priority = group[-1].priority
+    if len(group) == 1 and not state.refuses(shapes[0]):
+        return frozenset() if state.is_certain_to_admit(shapes) else None
+    if len(group) > 1 and state.is_certain_to_admit(shapes):
+        return frozenset()
+
+    def are_outranked(uids: Uids | None) -> bool:
+        return bool(uids) and all(state.pods[uid].priority < priority for uid in uids or ())
+
+    for_zones = _for_zones(state, shapes, priority, protection)
+    if for_zones is None or not are_outranked(for_zones):
+        return None
+    if state.totals_take(group, for_zones):
+        return for_zones
+    # The totals need further victims, and those may make some of these needless.
+    for_both = _search(state, shapes, priority, protection, totals_of=group)
+    if for_both is None or not are_outranked(for_both):
+        return for_zones
+    return for_both.intersection(state.published.holdings)
 
 
 def never_takes(state: NodeState, shape: Shape) -> bool:
-    """Whether kubelet refuses the shape, whichever pods end."""
-    if not state.refuses(shape):
-        return False
-    blockers = known_blockers(state, shape)
-    return blockers is not None and not blockers
+    """Whether kubelet refuses the shape even beside only the pods that stay on every node."""
+    movable = [uid for uid, pod in state.pods.items() if not pod.stays_on_node]
+    return state.refuses(shape) and state.refuses_without(shape, movable)
 
 
-def blocking_pods(state: NodeState, shape: Shape) -> _Pods:
-    """For a node that refuses the shape. It is empty if the end of no pod helps.
-
-    Raises UndecidedError if the model cannot tell.
-    """
-    search = _Search(state, shape)
-    holders = [state.pods[uid] for uid in state.published.holdings if uid in state.pods]
-    candidates = [pod for pod in holders if not pod.is_on_every_node]
-    # Among equals, a label stays where it is, and every replica makes the same choice.
-    candidates.sort(key=lambda pod: (_cost(pod), shape.digest not in pod.blocks, pod.short_uid))
-    for highest_cost in sorted({_cost(pod) for pod in candidates}):
-        affordable = [pod for pod in candidates if _cost(pod) <= highest_cost]
-        if found := search.smallest_set(affordable):
-            return found
-    if search.has_met_doubt:
-        raise UndecidedError("the model cannot tell which pods are in the way")
-    return ()
-
-
-def _cost(pod: WatchedPod) -> float:
-    """The end of a pod that is terminating anyway costs nothing."""
-    return -math.inf if pod.terminating else pod.priority
+def _for_zones(
+    state: NodeState, shapes: Sequence[Shape], priority: int | None, protection: Protection
+) -> Uids | None:
+    """`_search` for the zones alone. It searches again only if the result may differ."""
+    shape = shapes[-1]
+    holders = _holders(state)
+    labelled = frozenset(pod.short_uid for pod in holders if shape.digest in pod.blocks)
+    inputs = (
+        tuple(shapes),
+        priority,
+        protection.spared_uids(holders),
+        tuple(protection.budgets.coverage(holders).items()),
+    )
+    known = state.answers.blockers.get(shape)
+    # The search prefers labelled pods. So if just those that it has found are labelled, it finds them again.
+    if known is None or known.inputs != inputs or labelled not in (known.labelled, known.found):
+        known = Blockers(inputs, labelled, _search(state, shapes, priority, protection))
+        state.answers.blockers[shape] = known
+    return known.found
 
 
-class _Search:
-    """The questions to the model for one shape on one node. They share one budget."""
+def _search(
+    state: NodeState,
+    shapes: Sequence[Shape],
+    priority: int | None,
+    protection: Protection,
+    totals_of: Sequence[WatchedPod] = (),
+) -> Uids | None:
+    """The pods in the way of the last shape, which comes after the others. None if the model cannot tell."""
+    budget = Budget(COUNTING_STEPS)
+    has_met_doubt = False
 
-    def __init__(self, state: NodeState, shape: Shape) -> None:
-        self._state = state
-        self._shape = shape
-        self._budget = Budget(COUNTING_STEPS)
-        self._verdicts: dict[frozenset[str], bool] = {}
-        self.has_met_doubt = False
+    def zones_admit(ended: Uids) -> bool:
+        nonlocal has_met_doubt
+        try:
+            return state.admits_all(shapes, ended, budget)
+        except UndecidedError:
+            has_met_doubt = True
+            return False
 
-    def smallest_set(self, candidates: _Pods) -> _Pods:
-        """Empty if the end of these pods is not enough. Of equal sets, that of earlier candidates wins."""
-        for pod in candidates[:_MAX_SINGLE_PODS_TRIED]:  # mostly, one is enough
-            if self._lets_in([pod]):
-                return [pod]
-        enough = [self._without_spare_pods(pods) for pods in self._starts(candidates) if self._lets_in(pods)]
-        if not enough:
-            return ()
-        best = min(enough, key=len)
-        no_larger = chain.from_iterable(combinations(candidates, size) for size in range(1, len(best) + 1))
-        return next(filter(self._lets_in, islice(no_larger, _MAX_SETS_TRIED)), best)
+    pods = state.pods.values() if totals_of else _holders(state)
+    question = Question(
+        shape=shapes[-1],
+        priority=priority,
+        pods=pods,
+        holdings=state.published.holdings,
+        coverage=protection.budgets.coverage(pods),
+        zones_admit=zones_admit,
+        totals_take=lambda ended: not totals_of or state.totals_take(totals_of, ended),
+    )
+    # We label only holders. The scheduler itself takes any other pod that the totals need, spared or not.
+    found = pods_in_the_way(question, protection.spared_uids(_holders(state)))
+    if budget.left < 0 or (has_met_doubt and not found):
+        return None
+    return frozenset(pod.short_uid for pod in found)
 
-    def _starts(self, candidates: _Pods) -> Iterator[_Pods]:
-        """The pods of each zone, since most shapes need only one zone, and then all of them."""
-        holdings = self._state.published.holdings
-        for zone in self._state.published.topology.zones:
-            in_zone = [pod for pod in candidates if zone.id in holdings[pod.short_uid].zones()]
-            if 0 < len(in_zone) < len(candidates):
-                yield in_zone
-        yield candidates
 
-    def _without_spare_pods(self, pods: _Pods) -> _Pods:
-        """Spares one pod after the other, the most costly first, as long as the rest is enough."""
-        for spared in reversed(pods):
-            rest = [pod for pod in pods if pod is not spared]
-            if rest and self._lets_in(rest):
-                pods = rest
-        if self._budget.left < 0:
-            raise UndecidedError("the search for blocking pods takes more work than the model's limit")
-        return pods
-
-    def _lets_in(self, pods: _Pods) -> bool:
-        """Whether kubelet is certain to admit the shape once these pods have ended."""
-        ended = frozenset(pod.short_uid for pod in pods)
-        if ended not in self._verdicts:
-            try:
-                self._verdicts[ended] = not self._state.rejection(self._shape.requests, ended, self._budget)
-            except UndecidedError:
-                self.has_met_doubt = True
-                self._verdicts[ended] = False
-        return self._verdicts[ended]
+def _holders(state: NodeState) -> Collection[WatchedPod]:
+    return [state.pods[uid] for uid in state.published.holdings if uid in state.pods]

@@ -14,7 +14,7 @@ from topo_updater.nrt.informers import NodeInformers
 from topo_updater.nrt.published import PublishedTopology
 from topo_updater.nrt.schema import Nrt
 from topo_updater.runtime import RetryError, Stopwatch, Value, soonest, timings
-from topo_updater.webhook.steering.label_writes import patch_labels
+from topo_updater.webhook.steering.pod_writes import patch_labels
 from topo_updater.webhook.steering.stamp import stamp_of
 from topo_updater.webhook.term import SHELVED_LABEL
 

@@ -13,19 +13,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import structlog
 
-from topo_updater.admission.shape import Shape
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.problems import explain_error
 from topo_updater.findings import Finding
 from topo_updater.fleet.lag import Stage
 from topo_updater.runtime import Manager, RateLimiter, RetryError, Stopwatch, Value, timings
 from topo_updater.webhook import metrics
-from topo_updater.webhook.state.index import Reading
 from topo_updater.webhook.state.informers import WebhookInformers
+from topo_updater.webhook.state.node_entry import Reading
 from topo_updater.webhook.state.pod import WatchedPod
-from topo_updater.webhook.steering.demands import Demand, Demands
-from topo_updater.webhook.steering.label_writes import write_labels
+from topo_updater.webhook.state.protection import Protection
+from topo_updater.webhook.steering.demand import Demand
+from topo_updater.webhook.steering.demands import Demands
 from topo_updater.webhook.steering.labels import pods_to_label
+from topo_updater.webhook.steering.pod_writes import write_labels
 from topo_updater.webhook.steering.stamp import stamp_of
 
 log = structlog.get_logger()
@@ -36,7 +37,7 @@ _NODES_WRITTEN_AT_ONCE = 8
 
 
 class Labeller:
-    """While the webhook is not registered, it wants no label at all."""
+    """The reconciler. While the webhook is not registered, it wants no label at all."""
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class Labeller:
         self._writers = ThreadPoolExecutor(_NODES_WRITTEN_AT_ONCE)
         self._orphan_ages = Stopwatch(self._clock)
         self._last_demands: Mapping[str, Demand] = {}
+        self._protection = informers.protection()
         self._changed: set[str] = set()
         self._to_sweep: set[str] = set()
         self._due_at: dict[str, float] = {}
@@ -65,39 +67,28 @@ class Labeller:
         """By node, since when a label that is still true has had an old stamp."""
         self._failures: dict[str, Finding] = {}
         """By node, why a write to one of its pods has failed."""
-        self._lagging: set[str] = set()
-        """Nodes that were passed over, since their objects are behind."""
-        self._current_as_of = 0.0
-
-    def is_ready_for(self, shape: Shape, announced_at: float) -> bool:
-        """Whether a pod that was announced then would find all its labels. Any thread may call it."""
-        if self._current_as_of < announced_at:
-            return False
-        demand = self._last_demands.get(shape.digest)
-        return demand is None or demand.preemptor is None or not self._lagging
 
     def reconcile(self) -> float | None:
-        """One pass."""
+        """Makes one pass."""
         if self._informers.why_not_synced() or self._is_registered.value is None:
             return None
         if not self._informers.are_watching():  # a replica that is behind would undo the other's labels
             return timings.LABEL_RECHECK
         self._pass_limiter.acquire()
         began = self._clock.now()
-        self._changed |= self._take_changed_nodes()
+        self._changed |= self._take_changed_nodes() | self._demands.take_urgent_nodes()
         self._changed.update(name for name, due_at in self._due_at.items() if due_at <= began)
         demands = self._demands.current() if self._is_registered.value else {}
         self._sweep_for(demands)
+        self._sweep_for_protection(demands)
         self._last_demands = demands
-        spared = self._sweep_orphans(demands)
+        in_grace = self._sweep_orphans(demands)
 
-        self._finish(self._visit_queued(demands, spared))
+        self._finish(self._visit_queued(demands, in_grace))
         self._findings.report("labeller", self._failures.values())
         if self._changed or self._to_sweep:
             return 0
-        self._current_as_of = began
-        has_timers = self._due_at or spared or self._demands.has_announcements
-        return timings.LABEL_RECHECK if has_timers else None
+        return timings.LABEL_RECHECK if self._due_at or in_grace else None
 
     def _sweep_for(self, demands: Mapping[str, Demand]) -> None:
         """Queues the nodes that may need other labels than for the last demands."""
@@ -106,23 +97,31 @@ class Labeller:
             if earlier is None or demand.affects_every_node(earlier):
                 self._to_sweep.update(self._index.node_names())
                 return
+            if demand.affects_labelled_nodes(earlier):
+                self._to_sweep.update(self._index.tally.labelled_nodes(digest))
             if demand.launched_since != earlier.launched_since:
                 since = min(filter(None, (demand.launched_since, earlier.launched_since)))
                 self._to_sweep.update(self._index.nodes_created_after(since))
 
-    def _sweep_orphans(self, demands: Mapping[str, Demand]) -> set[str]:
-        """Queues the nodes that have a label for no demand. Returns the digests that are spared for now.
+    def _sweep_for_protection(self, demands: Mapping[str, Demand]) -> None:
+        """Queues the nodes on which a changed budget or namespace may move a label."""
+        earlier, self._protection = self._protection, self._informers.protection()
+        if demands and (namespaces := self._protection.namespaces_changed_since(earlier)):
+            self._to_sweep.update(self._index.nodes_with_pods_of(namespaces))
 
-        Another replica may have set a label for a pod that is being created, and that we cannot know yet.
+    def _sweep_orphans(self, demands: Mapping[str, Demand]) -> set[str]:
+        """Queues the nodes that have a label for no demand. Returns the digests that may stay for now.
+
+        Another replica may have set a label for a new pod that our watch has yet to bring.
         """
         ages = self._orphan_ages.ages(self._index.tally.labelled_shapes() - demands.keys())
         grace = timings.NEW_POD_WAIT if self._is_registered.value else 0
-        spared = {digest for digest, age in ages.items() if age < grace}
-        for digest in ages.keys() - spared:
+        in_grace = {digest for digest, age in ages.items() if age < grace}
+        for digest in ages.keys() - in_grace:
             self._to_sweep.update(self._index.tally.labelled_nodes(digest) - self._due_at.keys())
-        return spared
+        return in_grace
 
-    def _visit_queued(self, demands: Mapping[str, Demand], spared: Set[str]) -> dict[str, Future[None]]:
+    def _visit_queued(self, demands: Mapping[str, Demand], in_grace: Set[str]) -> dict[str, Future[None]]:
         """Visits nodes as far as the time and the rate of writes allow. Returns the writes that it began."""
         ends_at = self._clock.now() + timings.LABEL_PASS
         begun = {}
@@ -131,22 +130,21 @@ class Labeller:
                 break
             name = queue.pop()
             self._to_sweep.discard(name)
-            if writes := self._visit(name, demands, spared):
+            if writes := self._visit(name, demands, in_grace):
                 self._write_limiter.take(len(writes))
                 begun[name] = self._writers.submit(self._write, writes)
         return begun
 
-    def _visit(self, name: str, demands: Mapping[str, Demand], spared: Set[str]) -> _Writes:
+    def _visit(self, name: str, demands: Mapping[str, Demand], in_grace: Set[str]) -> _Writes:
         """Returns the writes that correct the labels of one node."""
         self._due_at.pop(name, None)
         self._failures.pop(name, None)
         pods = self._index.pods_on(name)
         if not demands and not any(pod.blocks for pod in pods):
             self._outdated_since.pop(name, None)
-            self._lagging.discard(name)
             return ()
         reading = self._index.read(name)
-        wanted = _wanted_labels(pods, reading, demands, spared)
+        wanted = _wanted_labels(pods, reading, demands, in_grace, self._protection)
         stamp = stamp_of(reading.state.published.topology) if reading.state else ""
         is_outdated = any(
             pod.blocks.get(digest, stamp) != stamp for pod in pods for digest in wanted[pod.uid]
@@ -155,10 +153,6 @@ class Labeller:
         renews = self._is_renewal_due(name, is_outdated) and may_renew
         if reading.changes or is_outdated:
             self._due_at[name] = self._clock.now() + timings.LABEL_RECHECK
-        if reading.changes:
-            self._lagging.add(name)
-        else:
-            self._lagging.discard(name)
         writes = [
             (pod, changes) for pod in pods if (changes := _changes(pod, wanted[pod.uid], stamp, renews))
         ]
@@ -212,10 +206,14 @@ def _retry_delay(error: ApiError) -> float:
 
 
 def _wanted_labels(
-    pods: Sequence[WatchedPod], reading: Reading, demands: Mapping[str, Demand], spared: Set[str]
+    pods: Sequence[WatchedPod],
+    reading: Reading,
+    demands: Mapping[str, Demand],
+    in_grace: Set[str],
+    protection: Protection,
 ) -> dict[str, set[str]]:
     """The digests that each pod must have, by its UID. A node that is unknown or stale gets none."""
-    wanted = {pod.uid: set(pod.blocks.keys() & spared) for pod in pods}
+    wanted = {pod.uid: set(pod.blocks.keys() & in_grace) for pod in pods}
     if reading.state and reading.changes:
         # The verdicts will be known in a moment. A label stays until then, unless it may be false already.
         ended = [change.short_uid for change in reading.changes if change.stage == Stage.RELEASE]
@@ -225,8 +223,8 @@ def _wanted_labels(
                     wanted[pod.uid].add(digest)
     elif reading.state:
         for digest, demand in demands.items():
-            for pod in pods_to_label(reading.state, demand):
-                wanted.setdefault(pod.uid, set()).add(digest)
+            for short_uid in pods_to_label(reading.state, demand, protection):
+                wanted.setdefault(reading.state.pods[short_uid].uid, set()).add(digest)
     return wanted
 
 

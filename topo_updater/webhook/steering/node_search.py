@@ -7,14 +7,15 @@ remembers which nodes it has ruled out, and looks at such a node again only once
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from topo_updater.webhook.state.index import ClusterIndex
-from topo_updater.webhook.state.node_state import NodeState
+from topo_updater.webhook.state.node_entry import Reading
+from topo_updater.webhook.state.node_totals import NodeTotals
 from topo_updater.webhook.state.pod import WatchedPod
 
 
 class NodeSearch:
-    """It belongs to one reconciler, which calls `begin_pass` before its questions."""
+    """A search belongs to one reconciler, which calls `begin_pass` before its questions."""
 
-    def __init__(self, index: ClusterIndex, condition: Callable[[NodeState, WatchedPod], bool]) -> None:
+    def __init__(self, index: ClusterIndex, condition: Callable[[Reading, WatchedPod], bool]) -> None:
         """The condition must be equal for pods of one `waiting_kind`."""
         self._index = index
         self._condition = condition
@@ -31,16 +32,22 @@ class NodeSearch:
         for names in self._candidates.values():
             names |= changed
 
-    def find(self, pod: WatchedPod, among: Sequence[str] | None = None) -> Iterator[NodeState]:
-        """It looks only as far as the caller reads. `among` narrows the nodes, and gives their order."""
+    def find(self, pod: WatchedPod, among: Sequence[str] | None = None) -> Iterator[NodeTotals]:
+        """Yields nodes only as far as the caller reads. `among` narrows the nodes, and gives their order."""
         kind = pod.waiting_kind()
         self._asked.add(kind)
         if kind not in self._candidates:
             self._candidates[kind] = set(self._index.node_names())
         candidates = self._candidates[kind]
         for name in list(candidates) if among is None else filter(candidates.__contains__, among):
-            state = self._index.state(name)
-            if state and self._condition(state, pod):
-                yield state
-            else:
+            reading = self._index.read(name)
+            if reading.totals and self._condition(reading, pod):
+                yield reading.totals
+            elif not reading.changes:  # or else its object may go stale, which is no event
                 candidates.remove(name)
+
+
+def may_have_room(reading: Reading, pod: WatchedPod) -> bool:
+    """Whether the node is open to a waiting pod, and kubelet is not known to refuse it."""
+    assert reading.totals
+    return reading.totals.is_open_to(pod) and not (reading.state and reading.state.refuses(pod.shape))

@@ -30,7 +30,7 @@ class WaitReporter:
         """Sends the Events that are due."""
         self._pass_limiter.acquire()
         passed_over = [
-            pod for pod in self._index.waiting_pods() if pod.waiting and pod.waiting.was_passed_over
+            pod for pod in self._index.steered_pods() if pod.waiting and pod.waiting.was_passed_over
         ]
         self._reported &= {pod.uid for pod in passed_over}
         unreported = [pod for pod in passed_over if pod.uid not in self._reported]
@@ -46,7 +46,7 @@ class WaitReporter:
                 nothing_to_say.add(kind)
 
     def _why_it_waits(self, pod: WatchedPod) -> str:
-        """Names a node that only our label keeps from the pod. Empty if there is none."""
+        """Names a node that only our label keeps from the pod. The text is empty if there is none."""
         for name in self._index.tally.labelled_nodes(pod.shape.digest)[:_MAX_NODES_TRIED]:
             state = self._index.read(name).state
             if state and state.is_open_to(pod):

@@ -3,12 +3,19 @@
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from topo_updater.webhook.state.pod import OPT_OUT_LABEL, OPT_OUT_VALUE
+from topo_updater.webhook.state.scope import OPT_OUT_LABEL, OPT_OUT_VALUE
 
 MUTATING = "mutatingwebhookconfigurations"
 VALIDATING = "validatingwebhookconfigurations"
 PODS_PATH = "/pods"
 BINDINGS_PATH = "/bindings"
+EVICTIONS_PATH = "/evictions"
+BINDING_WEBHOOK = "binding.topo-updater.io"
+_MARKS_A_VICTIM = (
+    "[object, oldObject].map(pod, pod.?status.?conditions.orValue([]).exists(condition, "
+    'condition.type == "DisruptionTarget" && condition.status == "True" && '
+    'condition.?reason.orValue("") == "PreemptionByScheduler")) == [true, false]'
+)
 _NOT_OF_A_DAEMON_SET = (
     '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet")'
 )
@@ -18,10 +25,10 @@ class Endpoint(NamedTuple):
     """How the API server reaches the webhook."""
 
     name: str
-    """Of the Service, the Secret and both configurations."""
+    """The Service, the Secret and both configurations have this name."""
     namespace: str
     url: str = ""
-    """In place of the Service. The webhook then makes the configurations itself."""
+    """A URL takes the place of the Service. The webhook then makes the configurations itself."""
 
     @property
     def host(self) -> str:
@@ -34,37 +41,35 @@ def collection_path(resource: str) -> str:
     return f"/apis/admissionregistration.k8s.io/v1/{resource}"
 
 
-def webhook_entry(resource: str, endpoint: Endpoint, ca_bundle: str) -> dict[str, Any]:
-    """The one webhook of a configuration, for an endpoint with a URL."""
+def webhook_entries(resource: str, endpoint: Endpoint, ca_bundle: str) -> list[dict[str, Any]]:
+    """The webhooks of a configuration, for an endpoint with a URL."""
     not_opted_out = {"key": OPT_OUT_LABEL, "operator": "NotIn", "values": [OPT_OUT_VALUE]}
     skipped_namespaces = {
         "key": "kubernetes.io/metadata.name",
         "operator": "NotIn",
         "values": ["kube-system", endpoint.namespace],
     }
-    is_mutating = resource == MUTATING
-    entry: dict[str, Any] = {
-        "name": "term.topo-updater.io" if is_mutating else "binding.topo-updater.io",
-        "clientConfig": {
-            "url": endpoint.url + (PODS_PATH if is_mutating else BINDINGS_PATH),
-            "caBundle": ca_bundle,
-        },
-        "rules": [
-            {
-                "apiGroups": [""],
-                "apiVersions": ["v1"],
-                "operations": ["CREATE"],
-                "resources": ["pods"] if is_mutating else ["pods/binding", "bindings"],
-            }
-        ],
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "NoneOnDryRun",
-        "failurePolicy": "Ignore",
-        "timeoutSeconds": 2 if is_mutating else 5,
-        "namespaceSelector": {"matchExpressions": [skipped_namespaces, not_opted_out]},
-    }
-    if is_mutating:
-        entry["reinvocationPolicy"] = "IfNeeded"
-        entry["objectSelector"] = {"matchExpressions": [not_opted_out]}
-        entry["matchConditions"] = [{"name": "not-of-a-daemon-set", "expression": _NOT_OF_A_DAEMON_SET}]
-    return entry
+
+    def entry(name: str, path: str, operation: str, resources: list[str], timeout: int) -> dict[str, Any]:
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": resources}
+        return {
+            "name": name,
+            "clientConfig": {"url": endpoint.url + path, "caBundle": ca_bundle},
+            "rules": [rule],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "NoneOnDryRun",
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": timeout,
+            "namespaceSelector": {"matchExpressions": [skipped_namespaces, not_opted_out]},
+        }
+
+    if resource == MUTATING:
+        term = entry("term.topo-updater.io", PODS_PATH, "CREATE", ["pods"], timeout=2)
+        term["reinvocationPolicy"] = "IfNeeded"
+        term["objectSelector"] = {"matchExpressions": [not_opted_out]}
+        term["matchConditions"] = [{"name": "not-of-a-daemon-set", "expression": _NOT_OF_A_DAEMON_SET}]
+        return [term]
+    binding = entry(BINDING_WEBHOOK, BINDINGS_PATH, "CREATE", ["pods/binding", "bindings"], timeout=5)
+    eviction = entry("eviction.topo-updater.io", EVICTIONS_PATH, "UPDATE", ["pods/status"], timeout=3)
+    eviction["matchConditions"] = [{"name": "marks-a-victim", "expression": _MARKS_A_VICTIM}]
+    return [binding, eviction]

@@ -1,9 +1,9 @@
-"""The one write that we make to a pod."""
+"""The writes that we make to a pod."""
 
 from collections.abc import Mapping
 
 from topo_updater.admission.node_filters import BLOCKS_PREFIX
-from topo_updater.cluster.client import ApiError, Client
+from topo_updater.cluster.client import ApiError, Client, Json
 from topo_updater.cluster.objects import FIELD_MANAGER
 
 
@@ -13,13 +13,21 @@ def write_labels(client: Client, pod_key: str, uid: str, stamps: Mapping[str, st
 
 
 def patch_labels(client: Client, pod_key: str, uid: str, labels: Mapping[str, str | None]) -> None:
-    """It does nothing if the pod is gone, or if a new pod has its name. Raises ApiError."""
+    """Sets labels, and removes those with None. Raises ApiError."""
+    _patch(client, pod_key, "", {"metadata": {"uid": uid, "labels": labels}})
+
+
+def clear_nomination(client: Client, pod_key: str, uid: str) -> None:
+    """Removes a waiting pod's nominatedNodeName. Raises ApiError."""
+    _patch(client, pod_key, "/status", {"metadata": {"uid": uid}, "status": {"nominatedNodeName": None}})
+
+
+def _patch(client: Client, pod_key: str, subresource: str, patch: Json) -> None:
+    """The patch does nothing if the pod is gone, or if a new pod has its name."""
     namespace, _, name = pod_key.partition("/")
-    path = f"/api/v1/namespaces/{namespace}/pods/{name}"
+    path = f"/api/v1/namespaces/{namespace}/pods/{name}{subresource}"
     try:
-        client.call(
-            "PATCH", path, {"fieldManager": FIELD_MANAGER}, {"metadata": {"uid": uid, "labels": labels}}
-        )
+        client.call("PATCH", path, {"fieldManager": FIELD_MANAGER}, patch)
     except ApiError as error:
         has_other_uid = error.status in (409, 422) and "uid" in str(error).lower()
         if error.status != 404 and not has_other_uid:

@@ -1,0 +1,152 @@
+"""The decision on a binding, for each thing that can have been read. Zone 0 has the GPUs 0 to 3."""
+
+import pytest
+
+from tests.support.webhook import Rig, gpu_holder, raw_node, shape_of, waiting_pod
+from tests.testbed.pods import burstable, limits, pod, unbound
+from topo_updater.runtime import timings
+from topo_updater.webhook import denials
+from topo_updater.webhook.checks.binding_decision import Facts, decide
+from topo_updater.webhook.state.informers import lean_node
+
+PAIR = waiting_pod("new", 2)
+SINGLE = unbound(pod("new", limits(gpu=1)))
+BARE_WITHOUT_TERM = waiting_pod("new", 2, affinity={})
+OWNED_WITHOUT_TERM = waiting_pod("new", 2, affinity={})
+OWNED_WITHOUT_TERM["metadata"]["ownerReferences"] = [{"kind": "Job", "uid": "job", "controller": True}]
+LONG = timings.WAIT_WITHOUT_TERM + 1
+
+
+def empty(rig):
+    rig.add_node()
+
+
+def split(rig):
+    rig.run_pods([gpu_holder("left", 0, 1, 2), gpu_holder("right", 4, 5, 6)])
+
+
+def without_object(rig):
+    rig.index.put_node("node", lean_node(raw_node()))
+
+
+def with_a_starting_daemon(rig):
+    without_object(rig)
+    rig.add_daemon("node")
+
+
+def stale(rig):
+    split(rig)
+    rig.delete_pod("left")
+    rig.clock.sleep(timings.OBJECT_LAG + 1)
+
+
+def in_flight(gpus, *names):
+    def scene(rig):
+        rig.add_node()
+        rig.record(shape_of(waiting_pod("", gpus)).digest, *names)
+
+    return scene
+
+
+def evicted(rig):
+    """The victim is terminating in zone 0, and zone 1 has three free GPUs."""
+    rig.run_pods([gpu_holder("victim", 0), gpu_holder("top", 4)], {"top": 9})
+    rig.preempt("victim")
+
+
+def nominated(gpus, priority=5, **status):
+    def scene(rig):
+        evicted(rig)
+        rig.put_pod(waiting_pod("preemptor", gpus, priority=priority))
+        rig.set_status("preemptor", **(status or {"nominatedNodeName": "node"}))
+
+    return scene
+
+
+def evicted_a_while_ago(rig):
+    evicted(rig)
+    rig.clock.sleep(timings.NOMINATION_WAIT)
+
+
+def denied_as_busy(is_nominated):
+    message = f"admission webhook denied the request: {denials.busy('node', is_nominated=is_nominated)}"
+    return {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}
+
+
+def busy_long_ago(rig):
+    nominated(4, **denied_as_busy(is_nominated=False))(rig)
+    rig.clock.sleep(timings.NOMINATION_WAIT)
+
+
+def also_nominated(manifest):
+    return manifest | {"status": {"nominatedNodeName": "node"}}
+
+
+CASES = {
+    "room": (empty, PAIR, {}, "RECORD fits"),
+    "no zone has room": (split, PAIR, {}, "CONFIRM refused"),
+    "takes nothing from a zone": (split, unbound(burstable("new", cpu=1)), {}, "ANSWER skipped"),
+    "a resource from elsewhere": (
+        empty,
+        unbound(pod("new", {"a/b": 2, **limits(gpu=1)})),
+        {},
+        "RECORD unknown",
+    ),
+    "no object": (without_object, PAIR, {}, "ANSWER unknown"),
+    "no object, and no risk": (without_object, SINGLE, {"is_at_risk": False}, "ANSWER skipped"),
+    "a starting daemon": (with_a_starting_daemon, PAIR, {}, "WAIT busy"),
+    "a daemon that never starts": (
+        with_a_starting_daemon,
+        PAIR,
+        {"object_awaited_for": timings.FIRST_OBJECT_WAIT},
+        "ANSWER unknown",
+    ),
+    "a stale object": (stale, PAIR, {}, "ANSWER unknown"),
+    "another shape in flight": (in_flight(3, "a"), PAIR, {}, "WAIT busy"),
+    "equal pods in flight": (in_flight(2, "a", "b", "c"), PAIR, {}, "RECORD fits"),
+    "too many equal pods in flight": (in_flight(2, "a", "b", "c", "d"), PAIR, {}, "WAIT busy"),
+    "itself in flight": (in_flight(2, "new"), PAIR, {}, "RECORD fits"),
+    "no term": (split, OWNED_WITHOUT_TERM, {}, "CONFIRM refused"),
+    "no term for long": (split, OWNED_WITHOUT_TERM, {"denied_for": LONG}, "CONFIRM unknown"),
+    "no term and no controller": (split, BARE_WITHOUT_TERM, {"denied_for": LONG}, "CONFIRM refused"),
+    "no term by a quota": (
+        split,
+        OWNED_WITHOUT_TERM,
+        {"denied_for": LONG, "quota": "a/b"},
+        "CONFIRM refused",
+    ),
+    "a victim without a nominee": (evicted, SINGLE, {}, "WAIT busy"),
+    "a victim whose preemptor is gone": (evicted_a_while_ago, SINGLE, {}, "RECORD fits"),
+    "a nominee's zone": (nominated(4), SINGLE, {}, "CONFIRM reserved"),
+    "an equal nominee's zone": (nominated(4, priority=0), SINGLE, {}, "CONFIRM reserved"),
+    "a lower nominee's zone": (nominated(4, priority=-1), SINGLE, {}, "RECORD fits"),
+    "room beside a nominee": (nominated(3), SINGLE, {}, "RECORD fits"),
+    "a nominee that never fits": (nominated(5), SINGLE, {}, "RECORD fits"),
+    "two equal nominees": (nominated(4, priority=0), also_nominated(PAIR), {}, "RECORD fits"),
+    "a nominee that was busy": (nominated(4, **denied_as_busy(True)), SINGLE, {}, "CONFIRM reserved"),
+    "a busy pod that is no nominee": (busy_long_ago, SINGLE, {}, "RECORD fits"),
+}
+
+
+def step_for(scene, manifest, **facts):
+    rig = Rig()
+    scene(rig)
+    rig.put_pod(manifest)
+    return decide(
+        Facts(rig.index.pod("default/new"), "node", rig.index.read("node"), rig.clock.now(), **facts)
+    )
+
+
+@pytest.mark.parametrize(("scene", "manifest", "facts", "expected"), CASES.values(), ids=CASES)
+def test_the_step(scene, manifest, facts, expected):
+    step = step_for(scene, manifest, **facts)
+    assert f"{step.action.name} {step.decision.result}" == expected
+
+
+def test_a_record_names_the_version_and_all_pods_in_flight():
+    assert step_for(in_flight(2, "a", "b"), PAIR).record == ("2", shape_of(PAIR).digest, ("a", "b", "new"))
+
+
+def test_only_a_denial_for_lack_of_room_asks_for_labels():
+    assert denials.lacked_room(step_for(split, PAIR).decision.denial)
+    assert not denials.lacked_room(step_for(nominated(4), SINGLE).decision.denial)

@@ -1,0 +1,188 @@
+"""The eviction check with the labeller, in virtual time. Zone 0 has the GPUs 0 to 3."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from tests.support.snapshots import STRICT
+from tests.support.virtual_loop import later, run_virtually
+from tests.support.webhook import Rig, gpu_holder, waiting_pod
+from topo_updater.runtime import timings
+from topo_updater.webhook import denials
+from topo_updater.webhook.checks.eviction import Eviction, EvictionCheck
+
+FULL = [
+    gpu_holder("big-0", 0, 1, 2),
+    gpu_holder("small-0", 3),
+    gpu_holder("big-1", 4, 5, 6),
+    gpu_holder("small-1", 7),
+]
+NOMINATED = {"nominatedNodeName": "node"}
+PUT_OFF = {
+    "conditions": [{"type": "PodScheduled", "status": "False", "message": denials.preemption_put_off("node")}]
+}
+
+
+class Bench(Rig):
+    def __init__(self):
+        super().__init__()
+        self.run_pods(FULL, {"big-0": 1, "big-1": 2})
+        self.check = EvictionCheck(self.informers, self.demands, None)
+
+    def wait(self, name, gpus, priority=5, status=None, **spec):
+        self.put_pod(waiting_pod(name, gpus, priority=priority, **spec))
+        self.set_status(name, **(status or {}))
+
+    def evict(self, victim, meanwhile=None, scheduler="default-scheduler"):
+        async def ask():
+            other = asyncio.create_task(later(*meanwhile)) if meanwhile else None
+            decision = await self.check.check(Eviction(self.index.pod(f"default/{victim}"), scheduler))
+            assert other is None or other.done()
+            return decision
+
+        began = self.clock.now()
+        decision = run_virtually(self.clock, ask())
+        self.held = round(self.clock.now() - began, 2)
+        return decision.result
+
+
+@pytest.fixture
+def bench():
+    return Bench()
+
+
+def test_the_schedulers_own_choice_stands_where_it_works(bench):
+    bench.wait("urgent", 2, status=NOMINATED)
+    assert (bench.evict("big-1"), bench.held) == ("allowed", 0)
+    assert bench.labelled() == set()
+
+
+def test_a_choice_by_the_totals_is_put_off_until_the_scheduler_has_seen_the_labels(bench):
+    bench.wait("urgent", 2)
+    assert (bench.evict("small-0"), bench.held) == ("put-off", timings.EVICTION_HOLD)
+    assert bench.labelled(after=0) == {"big-0"}
+    assert bench.evict("big-0") == "put-off"
+    bench.world.run(timings.LABELS_SEEN)
+    assert bench.evict("small-1") == "put-off"
+    assert bench.evict("big-0") == "allowed"
+
+
+def test_a_victim_that_we_cannot_explain_is_allowed_once_the_labels_have_stood(bench):
+    bench.wait("urgent", 2)
+    bench.evict("small-0")
+    bench.world.run(timings.LABELS_TRUSTED + 0.1)
+    assert bench.evict("small-0") == "allowed"
+
+
+def test_a_label_that_has_turned_false_gets_no_pod_evicted(bench):
+    bench.wait("urgent", 2)
+    bench.evict("small-0")
+    assert bench.labelled(after=10) == {"big-0"}
+    bench.delete_pod("big-1")
+    bench.publish(FULL[0], FULL[1], FULL[3])
+    assert bench.evict("big-0") == "put-off"
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"preemptionPolicy": "Never"},
+        {"nodeSelector": {"no": "such"}},
+        {"priority": 0},
+        {"schedulerName": "other"},
+    ],
+    ids=str,
+)
+def test_a_pod_that_cannot_be_the_preemptor_has_no_say(bench, other):
+    bench.wait("bystander", 2, **other)
+    bench.wait("single", 1, affinity={})
+    assert bench.evict("small-0") == "allowed"
+
+
+def test_a_pod_that_claims_the_node_and_needs_the_victim_is_believed(bench):
+    bench.wait("bystander", 5, priority=9)
+    bench.wait("single", 1, affinity={})
+    assert bench.evict("small-0") == "in-vain"
+    assert (
+        bench.evict("small-0", meanwhile=(0.1, lambda: bench.set_status("single", **NOMINATED))) == "allowed"
+    )
+    bench.wait("single", 1, affinity={}, status=PUT_OFF)
+    assert bench.evict("small-0") == "allowed"
+
+
+def test_it_waits_for_a_preemptor_that_the_watch_has_not_brought(bench):
+    assert bench.evict("small-0", meanwhile=(0.3, lambda: bench.wait("urgent", 2))) == "put-off"
+    bench.delete_pod("urgent")
+    assert (bench.evict("small-0"), bench.held) == ("unknown", timings.POD_WATCH_WAIT)
+
+
+@pytest.mark.parametrize("daemon", ["running", "absent", "crashed"])
+def test_a_pod_that_can_never_fit_evicts_nobody_however_long_it_tries(bench, daemon):
+    bench.wait("wide", 5, status=NOMINATED)
+    if daemon != "absent":
+        bench.add_daemon("node", priority=0)
+    if daemon == "crashed":
+        bench.set_status("daemon-node", containerStatuses=[{"state": {"terminated": {}}}])
+    for _ in range(4):
+        assert bench.evict("big-0") == "in-vain"
+        bench.world.run(timings.EVICTION_PATIENCE / 2)
+
+
+def test_nobody_is_evicted_where_a_pod_that_outranks_the_preemptor_is_in_each_zone(bench):
+    bench.run_pods(FULL, {"small-0": 9, "small-1": 9})
+    bench.wait("urgent", 4)
+    assert bench.evict("big-0") == "in-vain"
+    assert len(bench.labelled() & {"small-0", "small-1"}) == 1
+
+
+def test_it_gives_way_where_the_label_cannot_be_written(bench):
+    bench.protected = {"big-0"}
+    bench.wait("urgent", 2)
+    assert bench.evict("small-0") == "put-off"
+    bench.world.run(timings.EVICTION_PATIENCE)
+    assert bench.evict("small-0") == "unknown"
+
+
+def test_it_waits_for_an_object_that_is_behind_but_not_for_ever(bench):
+    bench.wait("urgent", 2)
+    bench.delete_pod("small-1")
+    bench.clock.sleep(2 * timings.OBJECT_LAG)
+    assert bench.evict("big-0") == "put-off"
+    assert bench.evict("big-0", meanwhile=(0.5, lambda: bench.publish(*FULL[:3]))) == "allowed"
+    bench.delete_pod("small-0")
+    bench.clock.sleep(timings.EVICTION_PATIENCE)
+    assert bench.evict("big-0") == "unknown"
+
+
+def test_it_has_no_business_with_other_schedulers_or_where_the_zones_decide_nothing(bench):
+    bench.wait("urgent", 2)
+    assert (bench.evict("small-0", scheduler="other"), bench.held) == ("skipped", 0)
+    bench.publish(*FULL, config=replace(STRICT, policy="none"))
+    assert bench.evict("small-0") == "allowed" and bench.labelled() == set()
+
+
+def test_two_nominees_get_room_together(bench):
+    bench.wait("first", 3, status=NOMINATED)
+    bench.wait("second", 3, status=NOMINATED)
+    assert bench.evict("big-0") == "put-off"
+    assert bench.labelled(after=2) == {"big-0", "big-1"} and bench.evict("big-1") == "allowed"
+
+
+def test_of_two_nominees_for_one_room_the_later_loses_its_nomination(bench):
+    bench.run_pods(
+        [gpu_holder("low", 0, 1, 2, 3), gpu_holder("top", 4, 5), gpu_holder("other", 6, 7)], {"top": 9}
+    )
+    for held in FULL:
+        bench.delete_pod(held.name)
+    bench.wait("first", 3, status=NOMINATED)
+    bench.wait("second", 3, status=NOMINATED)
+    bench.world.run(1)
+    assert [bench.pods[name]["status"]["nominatedNodeName"] for name in ("first", "second")] == ["node", None]
+
+
+def test_a_pod_that_an_older_scheduler_leaves_asleep_is_woken_ever_more_rarely(bench):
+    bench.wait("wide", 5, status=PUT_OFF)
+    bench.world.run(1)
+    assert bench.writes == 2 and not bench.labelled(after=600)
+    assert 600 / timings.WAKE_UP_BACKOFF.longest < bench.writes / 2 < 30

@@ -1,0 +1,222 @@
+"""The decision on a binding, as a pure function of what was read and the time.
+
+kubelet admits a batch of pods in the order of their creation, and not of their binding. A verdict thus holds
+only if no pod of another shape is on its way to the same node. So a binding waits until the node's object
+shows all earlier changes, and is then recorded on the object as in flight. Pods of one shape need not wait
+for each other, as long as the node is certain to take them all.
+
+Whenever the check cannot be sure, it allows the binding. The cluster is then as it would be without us.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Literal, NamedTuple
+
+from topo_updater.admission.decision import UndecidedError
+from topo_updater.admission.shape import Shape
+from topo_updater.fleet.belief import Standing
+from topo_updater.fleet.in_flight import InFlight
+from topo_updater.fleet.lag import Change
+from topo_updater.runtime import timings
+from topo_updater.webhook import denials
+from topo_updater.webhook.sentence import why_refused
+from topo_updater.webhook.state.node_entry import Reading
+from topo_updater.webhook.state.node_state import NodeState
+from topo_updater.webhook.state.pod import WatchedPod
+
+
+class Decision(NamedTuple):
+    """The outcome of one check."""
+
+    result: Literal["skipped", "fits", "unknown", "refused", "reserved", "busy"]
+    detail: str = ""
+    """The message of a denial, or the short reason for `unknown`."""
+
+    @property
+    def denial(self) -> str:
+        """What the scheduler is told, or an empty string if the binding is allowed."""
+        if self.result == "refused":
+            return denials.no_room(self.detail)
+        return self.detail if self.result in ("reserved", "busy") else ""
+
+
+SKIPPED = Decision("skipped")
+
+
+class Action(Enum):
+    """What has to happen before a decision is given."""
+
+    ANSWER = auto()
+    WAIT = auto()
+    """The binding is decided again in a moment. The decision stands only if the time runs out."""
+    RECORD = auto()
+    """The record is written. The decision stands if the object was still the same."""
+    CONFIRM = auto()
+    """The object is read, since nothing else shows that a denial rests on its current version."""
+
+
+class Step(NamedTuple):
+    """What to do about a binding now."""
+
+    action: Action
+    decision: Decision
+    record: InFlight | None = None
+
+
+class Facts(NamedTuple):
+    """All that was read for one binding."""
+
+    pod: WatchedPod
+    node_name: str
+    reading: Reading
+    now: float
+    is_at_risk: bool = True
+    """Whether some node could refuse the pod."""
+    quota: str = ""
+    """The ResourceQuota that keeps the term from the pod's namespace, if there is one."""
+    denied_for: float = 0
+    """The seconds since we first denied this pod for lack of room."""
+    object_awaited_for: float = 0
+    """The seconds since a binding first waited for this Node's first object."""
+
+
+def is_exempt(pod: WatchedPod) -> bool:
+    """Whether the pod's binding is none of our business, on any node."""
+    return bool(pod.node_name) or not pod.is_covered or not pod.shape.requests.total()
+
+
+def screen(facts: Facts) -> Step | None:
+    """The step for a binding on which the model has nothing to say, and else None. It is quick."""
+    reading = facts.reading
+    if reading.state:
+        return None if reading.state.taken_by(facts.pod.shape) else Step(Action.ANSWER, SKIPPED)
+    if not facts.is_at_risk:
+        return Step(Action.ANSWER, SKIPPED)
+    if _awaits_first_object(facts):
+        return Step(Action.WAIT, Decision("busy", denials.no_object_yet(facts.node_name)))
+    return Step(Action.ANSWER, Decision("unknown", reading.unknown))
+
+
+def decide(facts: Facts) -> Step:
+    """The step for any binding of a pod that is not exempt."""
+    if step := screen(facts):
+        return step
+    pod = facts.pod
+    state = facts.reading.state
+    assert state
+    # The scheduler may be trying a binding again that we have allowed before.
+    earlier = [change for change in facts.reading.changes if change.short_uid != pod.short_uid]
+    if _awaits_nomination(facts, state) or (earlier and not _may_join(earlier, pod, state)):
+        return Step(Action.WAIT, busy(pod, state.name))
+    if earlier:
+        return _record(pod, state, earlier, Decision("fits"))
+
+    try:
+        refusal = _why_refused(pod, state)
+    except UndecidedError:
+        # The pod takes from the zones all the same, so the next one has to wait for it.
+        return _record(pod, state, (), Decision("unknown", "model"))
+    if refusal:
+        return Step(Action.CONFIRM, _after_refusal(facts, refusal))
+    if _takes_room_of_a_nominee(pod, state):
+        return Step(Action.CONFIRM, Decision("reserved", denials.reserved(state.name)))
+    return _record(pod, state, (), Decision("fits"))
+
+
+def busy(pod: WatchedPod, node_name: str) -> Decision:
+    """The decision for a binding whose time has run out behind earlier pods."""
+    return Decision("busy", denials.busy(node_name, is_nominated=pod.nominated_node == node_name))
+
+
+def _awaits_first_object(facts: Facts) -> bool:
+    """A new node's GPUs may be there a little sooner than its daemon."""
+    reading = facts.reading
+    if reading.standing is not Standing.MISSING or facts.object_awaited_for >= timings.FIRST_OBJECT_WAIT:
+        return False
+    pods = reading.totals.pods.values() if reading.totals else ()
+    return any(pod.is_our_daemon and not pod.has_crashed for pod in pods)
+
+
+def _awaits_nomination(facts: Facts, state: NodeState) -> bool:
+    """Before 1.33 the scheduler nominates after it has evicted, and a victim's replacement may be quicker."""
+    return not state.nominees and facts.now - facts.reading.preempted_at < timings.NOMINATION_WAIT
+
+
+def _may_join(earlier: Sequence[Change], pod: WatchedPod, state: NodeState) -> bool:
+    """Whether the pod may be in flight together with the earlier ones."""
+    if any(change.digest != pod.shape.digest for change in earlier):
+        return False
+    if state.terminating_holders() or _protected_nominees(pod, state):
+        return False
+    return state.admits_in_a_row(pod.shape, len(earlier) + 1)
+
+
+def _record(pod: WatchedPod, state: NodeState, earlier: Sequence[Change], decision: Decision) -> Step:
+    uids = (*(change.short_uid for change in earlier), pod.short_uid)
+    return Step(Action.RECORD, decision, InFlight(state.published.version, pod.shape.digest, uids))
+
+
+def _why_refused(pod: WatchedPod, state: NodeState) -> str:
+    """Why kubelet would refuse the pod, or an empty string. Raises UndecidedError."""
+    if not state.allocatable_takes(pod.shape.requests):
+        raise UndecidedError("the scheduler has found a resource elsewhere, as through DRA")
+    if rejection := state.rejection(pod.requests):
+        return why_refused(state, pod.requests, rejection)
+    # More room can turn a verdict too: the first container may then go to a zone that is bad for the next.
+    if any(state.rejection(pod.requests, ended) for ended in _possible_ends(state)):
+        return f"kubelet on {state.name} would refuse the pod if a terminating pod ended first"
+    return ""
+
+
+def _possible_ends(state: NodeState) -> list[list[str]]:
+    """The sets of holders that may end before kubelet decides: each terminating one alone, and all."""
+    terminating = state.terminating_holders()
+    alone = [[uid] for uid in terminating]
+    return [*alone, terminating] if len(terminating) > 1 else alone
+
+
+def _after_refusal(facts: Facts, refusal: str) -> Decision:
+    """A pod without the term is not steered, so the scheduler may choose this node for it for ever.
+
+    In the end we let kubelet refuse it, as without us. Its controller then makes a pod that gets the term.
+    A pod without a controller would be lost, so it goes on waiting. So does a pod under a quota, since its
+    replacement would have no term either.
+    """
+    pod = facts.pod
+    if pod.has_term:
+        return Decision("refused", refusal)
+    if facts.quota:
+        return Decision(
+            "refused", f"{refusal}. The ResourceQuota {facts.quota} keeps us from steering the pod"
+        )
+    if pod.has_controller and facts.denied_for > timings.WAIT_WITHOUT_TERM:
+        return Decision("unknown", "no-term")
+    return Decision("refused", refusal)
+
+
+def _protected_nominees(pod: WatchedPod, state: NodeState) -> list[WatchedPod]:
+    """The nominees whose room the pod must not take. Of two equal nominees, either may go first."""
+    ahead = state.nominees_ahead_of(pod)
+    if pod.nominated_node == state.name:
+        return [nominee for nominee in ahead if nominee.priority > pod.priority]
+    return ahead
+
+
+def _takes_room_of_a_nominee(pod: WatchedPod, state: NodeState) -> bool:
+    """Whether kubelet would admit the nominees without this pod, and may refuse one after it.
+
+    The scheduler keeps only the totals for a nominee. The nominees come once the terminating pods have ended,
+    and this pod may be admitted before or after that.
+    """
+    nominees = _protected_nominees(pod, state)
+    if not nominees:
+        return False
+    ending = state.terminating_holders()
+    with_room: list[Shape] = []
+    for nominee in nominees:
+        if state.is_certain_to_admit([*with_room, nominee.shape], ending):
+            with_room.append(nominee.shape)
+    if not any(map(state.kind.may_refuse, with_room)):
+        return False
+    leaves_room_now = state.is_certain_to_admit(with_room, ending, first=pod.shape)
+    return not (leaves_room_now and state.is_certain_to_admit([pod.shape, *with_room], ending))

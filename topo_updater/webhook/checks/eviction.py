@@ -1,0 +1,90 @@
+"""The eviction check's waiting. `eviction_decision` says what to answer at each moment."""
+
+import asyncio
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+import structlog
+
+from topo_updater.runtime import timings
+from topo_updater.webhook import metrics
+from topo_updater.webhook.checks.eviction_decision import Decision, Facts, decide, screen
+from topo_updater.webhook.checks.first_seen import FirstSeen
+from topo_updater.webhook.state.informers import WebhookInformers
+from topo_updater.webhook.state.pod import WatchedPod
+from topo_updater.webhook.steering.demands import Demands
+
+log = structlog.get_logger()
+
+
+class Eviction(NamedTuple):
+    """The write by which a scheduler marks a victim, before it deletes that."""
+
+    victim: WatchedPod
+    scheduler: str
+    is_dry_run: bool = False
+
+
+class EvictionCheck:
+    """The check lives on the server's event loop. It makes no call, so it cannot hang on the API server."""
+
+    def __init__(self, informers: WebhookInformers, demands: Demands, model_threads: Executor) -> None:
+        self._informers = informers
+        self._index = informers.index
+        self._clock = informers.client.clock
+        self._demands = demands
+        self._model_threads = model_threads
+        self._put_off_nodes = FirstSeen(forgets_after=timings.EVICTION_MEMORY)
+
+    async def check(self, eviction: Eviction) -> Decision:
+        """Decides within the time that the API server gives us."""
+        asked_at = self._clock.now()
+        victim = eviction.victim
+        decision = self._screen(eviction) or await self._hold(victim, asked_at)
+        if decision.result == "put-off":
+            self._put_off_nodes.note(victim.node_name, asked_at)
+        elif decision.result == "allowed":
+            self._put_off_nodes.forget(victim.node_name)
+
+        metrics.EVICTIONS.labels(decision.result).inc()
+        if decision.result != "skipped":
+            log.info(
+                "eviction",
+                pod=victim.key,
+                node=victim.node_name,
+                result=decision.result,
+                detail=decision.detail,
+                preemptors=[pod.key for pod in decision.preemptors],
+                held=round(self._clock.now() - asked_at, 3),
+            )
+        return decision
+
+    def _screen(self, eviction: Eviction) -> Decision | None:
+        is_ours = eviction.scheduler in self._informers.scope.schedulers
+        if eviction.is_dry_run or not is_ours or eviction.victim.is_spared or not eviction.victim.node_name:
+            return Decision("skipped")
+        if self._informers.why_not_synced():
+            return Decision("unknown", "api-server")
+        return screen(self._index.read(eviction.victim.node_name))
+
+    async def _hold(self, victim: WatchedPod, asked_at: float) -> Decision:
+        """Decides again and again, until a decision has waited for as long as it asks to."""
+        loop = asyncio.get_running_loop()
+        while True:
+            decision = await loop.run_in_executor(self._model_threads, decide, self._facts(victim, asked_at))
+            if decision.preemptors:  # the labels are written while the review is held
+                self._demands.note_denied_eviction(victim.node_name, decision.preemptors)
+            remaining = asked_at + decision.hold - self._clock.now()
+            if remaining <= 0:
+                return decision
+            await asyncio.sleep(min(remaining, timings.EVICTION_POLL))
+
+    def _facts(self, victim: WatchedPod, asked_at: float) -> Facts:
+        return Facts(
+            victim=victim,
+            reading=self._index.read(victim.node_name),
+            waiting=self._index.waiting_pods(),
+            protection=self._informers.protection(),
+            asked_at=asked_at,
+            put_off_for=self._put_off_nodes.age(victim.node_name, asked_at),
+        )

@@ -1,0 +1,214 @@
+"""The decision on a victim of the scheduler's preemption, as a pure function of what was read and the time.
+
+The scheduler chooses victims by the node's totals, unless our labels name the pods that are in the way. So
+an eviction is put off until the node has the right labels, and the scheduler has had time to see them. Only
+this node's labels count. A node that lacks them looks cheaper than it is, so it cannot have lost against this
+one for that.
+
+The scheduler does not say for whom it evicts. So each waiting pod that could be the preemptor gives its
+opinion. A pod that needs the victim is believed if it has claimed the node, by a nomination or by an earlier
+try. Otherwise any objection puts the eviction off, and the true preemptor then shows by its claim. No
+objection lasts for ever, unless the eviction would be in vain for each pod that claims the node.
+"""
+
+import math
+from collections.abc import Sequence
+from enum import Enum, auto
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from topo_updater.admission.decision import UndecidedError
+from topo_updater.admission.pod_spec import CRITICAL_PRIORITY
+from topo_updater.runtime import timings
+from topo_updater.webhook.state.node_entry import Reading
+from topo_updater.webhook.state.node_state import NodeState
+from topo_updater.webhook.state.pod import WatchedPod
+from topo_updater.webhook.state.protection import Protection
+from topo_updater.webhook.steering.blockers import Uids, blocking_pods, lead_preemptor
+
+_MAX_SUSPECTS = 32
+
+
+class Opinion(Enum):
+    """What an eviction would mean if one certain pod were the preemptor."""
+
+    NEEDED = auto()
+    POSSIBLE = auto()
+    """The pod needs no such victim for all we know, but the scheduler has filters that we do not know."""
+    TOO_EARLY = auto()
+    """The scheduler has chosen without the right labels."""
+    UNSEEN = auto()
+    """The node's object is behind, so nothing can be said yet."""
+    IN_VAIN = auto()
+
+
+class Decision(NamedTuple):
+    """The outcome of one check."""
+
+    result: Literal["skipped", "allowed", "unknown", "put-off", "in-vain"]
+    detail: str = ""
+    """The short reason for `unknown`."""
+    hold: float = 0
+    """The decision stands once the review is so many seconds old. Until then, news may change it."""
+    preemptors: Sequence[WatchedPod] = ()
+    """The pods with the term for which the eviction is denied. They need labels."""
+
+    @property
+    def is_denial(self) -> bool:
+        """Whether the victim lives."""
+        return self.result in ("put-off", "in-vain")
+
+
+class Facts(NamedTuple):
+    """All that was read for one eviction."""
+
+    victim: WatchedPod
+    reading: Reading
+    waiting: Sequence[WatchedPod]
+    """All pods that wait for one of our schedulers."""
+    protection: Protection
+    asked_at: float
+    """When the review came. The scheduler had chosen by then, so later labels make its choice no better."""
+    put_off_for: float = 0
+    """The seconds for which we have been denying evictions on this node, with none allowed in between."""
+
+
+def screen(reading: Reading) -> Decision | None:
+    """The decision on a node whose zones are not known or decide nothing, and else None. It is quick."""
+    state = reading.last_state
+    if state is None:
+        return Decision("unknown", reading.unknown)
+    return None if state.kind.may_refuse_any() else Decision("skipped")
+
+
+def decide(facts: Facts) -> Decision:
+    """The decision on any victim."""
+    if decision := screen(facts.reading):
+        return decision
+    state = facts.reading.last_state
+    assert state
+    opinions = [(pod, _opinion(pod, state, facts)) for pod in _suspects(state, facts)]
+    if not opinions:  # every eviction has a preemptor, so our watch has yet to bring it
+        return Decision("unknown", "no-preemptor", hold=timings.POD_WATCH_WAIT)
+
+    def holding(*wanted: Opinion) -> list[WatchedPod]:
+        return [pod for pod, opinion in opinions if opinion in wanted]
+
+    if any(pod.claimed_node == state.name or _is_critical(pod) for pod in holding(Opinion.NEEDED)):
+        return Decision("allowed")
+    objecting = holding(Opinion.TOO_EARLY, Opinion.UNSEEN, Opinion.IN_VAIN)
+    if not objecting:
+        if facts.reading.state is None:
+            return Decision("unknown", facts.reading.unknown, hold=timings.EVICTION_SETTLE)
+        return Decision("allowed", hold=timings.EVICTION_SETTLE)
+
+    may_help = holding(Opinion.TOO_EARLY, Opinion.UNSEEN) or any(
+        _is_stuck_claimant(pod, state) for pod in holding(Opinion.POSSIBLE)
+    )
+    if may_help and facts.put_off_for >= timings.EVICTION_PATIENCE:
+        return Decision("unknown", "out-of-patience")
+    hold = timings.EVICTION_HOLD_FOR_OBJECT if holding(Opinion.UNSEEN) else timings.EVICTION_HOLD
+    steered = [pod for pod in objecting if pod.has_term]
+    return Decision("put-off" if may_help else "in-vain", hold=hold, preemptors=steered)
+
+
+def _suspects(state: NodeState, facts: Facts) -> list[WatchedPod]:
+    """The pods that could be the preemptor: the node's claimants, and one other pod of each kind."""
+    claimants = {pod.uid for pod in state.claimants}
+    others = [
+        pod for pod in facts.waiting if pod.priority > facts.victim.priority and pod.uid not in claimants
+    ]
+    # A pod that has the term differs from an equal one that lacks it.
+    by_kind = {
+        (pod.waiting_kind(), pod.has_term): pod
+        for pod in sorted(others, key=lambda pod: pod.uid, reverse=True)
+    }
+    # The scheduler tries the highest priority first.
+    in_turn = (*state.claimants, *sorted(by_kind.values(), key=lambda pod: (-pod.priority, pod.uid)))
+    suspects = (
+        pod
+        for pod in in_turn
+        if pod.priority > facts.victim.priority and state.is_open_to_preemption_by(pod)
+        if not _is_closed_to(pod, state, facts)
+    )
+    return list(islice(suspects, _MAX_SUSPECTS))
+
+
+def _is_closed_to(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
+    """Whether the scheduler has long known of a label here on a pod that this one cannot evict."""
+    if not pod.has_term or _labels_age(pod, facts) < timings.LABELS_TRUSTED:
+        return False
+    return any(state.pods[uid].priority >= pod.priority for uid in state.labelled_uids(pod.shape.digest))
+
+
+def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
+    reading = facts.reading
+    # The scheduler makes room for the node's other nominees too.
+    group = [*state.nominees_ahead_of(pod), pod]
+    by_totals = Opinion.POSSIBLE if state.totals_take(group, state.preempted_uids()) else Opinion.NEEDED
+    if not (pod.is_covered and state.kind.may_refuse(pod.shape)) or facts.protection.spares(pod):
+        return by_totals
+    if state.refuses_when_empty(pod.shape):
+        return Opinion.IN_VAIN
+    if not pod.has_term:  # no label would change the scheduler's choice
+        return by_totals
+    if reading.changes or 0 < reading.behind_for < timings.EVICTION_PATIENCE:
+        return Opinion.UNSEEN
+    if reading.state is None:
+        return by_totals
+    try:
+        return _opinion_by_zones(group, state, facts, by_totals)
+    except UndecidedError:
+        return by_totals
+
+
+def _opinion_by_zones(
+    group: Sequence[WatchedPod], state: NodeState, facts: Facts, by_totals: Opinion
+) -> Opinion:
+    """The opinion of the group's last pod, which has the term. Raises UndecidedError."""
+    pod = group[-1]
+    victim = facts.victim.short_uid
+    gone = state.preempted_uids()
+    labelled = state.labelled_uids(pod.shape.digest)
+    labels_age = _labels_age(pod, facts)
+
+    def zones_admit(ended: Uids) -> bool:
+        return state.admits_all([member.shape for member in group], gone | ended)
+
+    def totals_take(ended: Uids) -> bool:
+        return state.totals_take(group, gone | ended.intersection(state.pods))
+
+    if not labelled and labels_age >= timings.LABELS_SEEN:
+        # The scheduler has chosen by itself. Where that choice works, it stands.
+        if zones_admit(frozenset()):
+            return by_totals
+        if zones_admit(frozenset([victim])) and totals_take(frozenset([victim])):
+            return Opinion.NEEDED
+
+    of_shape = [other for other in facts.waiting if other.has_term and other.shape == pod.shape]
+    blockers = blocking_pods(state, pod.shape, lead_preemptor(state, of_shape, pod.shape), facts.protection)
+    if blockers is None:
+        return by_totals
+    if any(state.pods[uid].priority >= pod.priority for uid in blockers) or not zones_admit(blockers):
+        return Opinion.IN_VAIN
+    if labelled - gone != blockers - gone or labels_age < timings.LABELS_SEEN:
+        return Opinion.TOO_EARLY
+    if victim in labelled or not totals_take(labelled):
+        return Opinion.NEEDED
+    # A scheduler that is slow to see the labels would name such a victim too.
+    return Opinion.POSSIBLE if labels_age >= timings.LABELS_TRUSTED else Opinion.TOO_EARLY
+
+
+def _labels_age(pod: WatchedPod, facts: Facts) -> float:
+    """For how long the node's labels of the pod's shape had been as they are, when the review came."""
+    return facts.asked_at - facts.reading.relabelled_at.get(pod.shape.digest, -math.inf)
+
+
+def _is_critical(pod: WatchedPod) -> bool:
+    """The node may depend on such a pod, so it does not have to claim the node first."""
+    return pod.priority >= CRITICAL_PRIORITY
+
+
+def _is_stuck_claimant(pod: WatchedPod, state: NodeState) -> bool:
+    """Whether the pod has claimed the node, and is not just waiting for victims to end."""
+    return pod.claimed_node == state.name and not state.preempted_uids()

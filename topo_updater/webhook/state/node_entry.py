@@ -1,0 +1,212 @@
+"""All that the index keeps under one node's name, and what a reader may conclude from it.
+
+Each event is stamped with its time as it comes. So a reading is a function of the entry and the clock, and
+changes nothing.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from topo_updater.cluster.objects import ApiNode
+from topo_updater.fleet.belief import Standing, belief_in
+from topo_updater.fleet.lag import Change, Stage
+from topo_updater.fleet.published_object import PublishedObject
+from topo_updater.runtime import timings
+from topo_updater.webhook.state.node_state import Answers, NodeState
+from topo_updater.webhook.state.node_totals import NodeTotals
+from topo_updater.webhook.state.pod import WatchedPod
+
+FindPod = Callable[[str], WatchedPod | None]
+"""Looks a pod up by its short UID, in the whole cluster."""
+_STALE_AFTER = {
+    Stage.ADMISSION: timings.KUBELET_DECISION_WAIT,
+    Stage.PUBLICATION: timings.OBJECT_LAG,
+    Stage.RELEASE: timings.OBJECT_LAG,
+}
+_UNKNOWN_REASONS = {Standing.MISSING: "no-object", Standing.STALE: "stale"}
+_NO_TIMES: Mapping[str, float] = {}
+_NO_LAG: Mapping[Change, float] = {}
+
+
+class Reading(NamedTuple):
+    """What is known of one node at one moment."""
+
+    standing: Standing = Standing.MISSING
+    totals: NodeTotals | None = None
+    """The totals are None if the cluster has no such Node."""
+    changes: tuple[Change, ...] = ()
+    """What the node's object does not show yet."""
+    behind_for: float = 0
+    """For how many seconds the object has lacked a start or an end of a pod."""
+    preempted_at: float = -math.inf
+    """When a victim of the scheduler last began to terminate here."""
+    relabelled_at: Mapping[str, float] = _NO_TIMES
+    """By digest, when a shape's label was last added or removed here, if that was a moment ago."""
+
+    @property
+    def state(self) -> NodeState | None:
+        """The node's state, or None if its object cannot be believed."""
+        return self.last_state if self.standing in (Standing.CURRENT, Standing.BEHIND) else None
+
+    @property
+    def last_state(self) -> NodeState | None:
+        """The node's state even if its object is stale, which still gives the sizes of the zones."""
+        return self.totals if isinstance(self.totals, NodeState) else None
+
+    @property
+    def unknown(self) -> str:
+        """Why there is no state, as the label of a metric. It is an empty string if there is one."""
+        return "" if self.state else _UNKNOWN_REASONS.get(self.standing, "unusable-object")
+
+
+@dataclass(slots=True)
+class NodeEntry:
+    """One node. Its parts come from three watches, in any order. The index's lock guards every field.
+
+    A mapping is replaced and never changed, since readers keep it after they have left the lock.
+    """
+
+    name: str
+    node: ApiNode | None = None
+    published: PublishedObject | None = None
+    pods: Mapping[str, WatchedPod] = field(default_factory=dict)
+    """The unfinished pods, by their short UIDs."""
+    finished: dict[str, WatchedPod] = field(default_factory=dict)
+    """The other pods, by `namespace/name`. There may be thousands, so readers get a copy of this one."""
+    claimants: Sequence[WatchedPod] = ()
+    released_uids: frozenset[str] = frozenset()
+    """Pods that the object has shown earlier, and shows no longer."""
+    recorded_at: float = 0
+    """When we first saw the object's record of the pods in flight."""
+    preempted_at: float = -math.inf
+    relabelled_at: Mapping[str, float] = field(default_factory=lambda: _NO_TIMES)
+    answers: Answers = field(default_factory=Answers)
+
+    # `conclude` derives these from the fields above.
+    standing: Standing = Standing.MISSING
+    totals: NodeTotals | None = None
+    unshown_since: Mapping[Change, float] = field(default_factory=lambda: _NO_LAG)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing in the cluster has this name any more."""
+        return not (self.node or self.published or self.pods or self.finished or self.claimants)
+
+    def set_node(self, node: ApiNode | None) -> None:
+        """Takes the Node, or None after its deletion."""
+        self.node = node
+        self.answers = Answers()
+
+    def set_object(self, published: PublishedObject | None, now: float) -> None:
+        """Takes the node's object, or None after its deletion."""
+        before = self.published
+        self.published = published
+        if not (before and published):
+            self.answers = Answers()
+            # A record that we find at our start is most likely an old one.
+            self.recorded_at = now - timings.BINDING_STORED_WAIT / 2
+            return
+        if before.topology != published.topology:
+            self.answers = Answers()
+        if before.in_flight != published.in_flight:
+            self.recorded_at = now
+        ever_shown = self.released_uids.union(before.holdings)
+        still_expected = {*self.pods, *published.in_flight.short_uids}
+        self.released_uids = (ever_shown & still_expected).difference(published.holdings)
+
+    def change_pod(self, before: WatchedPod | None, after: WatchedPod | None, now: float) -> None:
+        """Takes two versions of a pod. Either is None if the pod was not bound to this node then."""
+        pods = dict(self.pods)
+        if before and before.finished:
+            del self.finished[before.key]
+        elif before and pods.get(before.short_uid) is before:
+            del pods[before.short_uid]
+        if after and after.finished:
+            self.finished[after.key] = after
+        elif after:
+            pods[after.short_uid] = after
+        self.pods = pods
+
+        if self._as_holder(before) != self._as_holder(after):
+            self.answers = Answers()
+        if before and after and not after.finished:
+            self._note_relabelling(before.blocks.keys() ^ after.blocks.keys(), now)
+            if after.is_preempted and not before.is_preempted:
+                self.preempted_at = now
+
+    def change_claimant(self, before: WatchedPod | None, after: WatchedPod | None) -> None:
+        """Takes two versions of a waiting pod. Either is None if the pod did not claim this node then."""
+        claimants = [pod for pod in self.claimants if pod is not before]
+        if after:
+            claimants.append(after)
+        self.claimants = sorted(claimants, key=_turn)
+
+    def conclude(self, now: float) -> None:
+        """Judges the object anew. It must follow each change."""
+        if self.node is None:
+            self.standing, self.totals, self.unshown_since = Standing.MISSING, None, _NO_LAG
+            return
+        published = self.published
+        belief = belief_in(
+            published,
+            self.node,
+            self.pods.values(),
+            finished_keys=self.finished,
+            released_uids=self.released_uids,
+        )
+        self.standing = belief.standing
+        since = {change: self.unshown_since.get(change, now) for change in belief.changes}
+        self.unshown_since = since or _NO_LAG
+
+        parts = (self.name, self.node, self.pods, self.claimants)
+        may_be_modelled = belief.standing in (Standing.CURRENT, Standing.BEHIND, Standing.STALE)
+        if may_be_modelled and published and published.kind and published.has_holdings:
+            self.totals = NodeState(*parts, published, published.kind, self.answers)
+        else:
+            self.totals = NodeTotals(*parts)
+
+    def read(self, now: float, find_pod: FindPod) -> Reading:
+        """The node at this time. An object that has been behind for too long is stale."""
+        standing = self.standing
+        ages = {change: now - since for change, since in self.unshown_since.items()}
+        if any(age > _STALE_AFTER[change.stage] for change, age in ages.items()):
+            standing = Standing.STALE
+        changes: tuple[Change, ...] = ()
+        if standing in (Standing.CURRENT, Standing.BEHIND):
+            changes = (*self._allowed_but_unbound(now, find_pod), *ages)
+        behind_for = max(ages.values(), default=0)
+        return Reading(standing, self.totals, changes, behind_for, self.preempted_at, self.relabelled_at)
+
+    def _allowed_but_unbound(self, now: float, find_pod: FindPod) -> Iterator[Change]:
+        assert self.published
+        if now - self.recorded_at > timings.BINDING_STORED_WAIT:
+            return
+        record = self.published.in_flight
+        for uid in record.short_uids:
+            if uid in self.published.holdings or uid in self.released_uids:
+                continue
+            pod = find_pod(uid)
+            # A pod that we do not know may be one that our watch has yet to bring.
+            if pod is None or not (pod.node_name or pod.terminating or pod.finished):
+                yield Change(uid, Stage.BINDING, record.digest)
+
+    def _as_holder(self, pod: WatchedPod | None) -> object:
+        """What the search for blocking pods sees of a pod, apart from our labels. Most pods hold nothing."""
+        if not (pod and self.published and pod.short_uid in self.published.holdings):
+            return None
+        return pod.uid, pod.finished, pod.is_preempted, pod.stays_on_node, pod.start_time
+
+    def _note_relabelling(self, digests: set[str], now: float) -> None:
+        if digests:
+            recent = {
+                digest: at for digest, at in self.relabelled_at.items() if now - at < timings.LABELS_TRUSTED
+            }
+            self.relabelled_at = recent | dict.fromkeys(digests, now)
+
+
+def _turn(pod: WatchedPod) -> tuple[int, str, str]:
+    """The order of the scheduler's queue."""
+    assert pod.waiting
+    return -pod.priority, pod.waiting.created, pod.uid

@@ -1,0 +1,30 @@
+"""What protects a pod from our label: a PodDisruptionBudget, or a namespace that we must leave alone."""
+
+from collections.abc import Iterable, Set
+from typing import NamedTuple
+
+from topo_updater.fleet.budgets import DisruptionBudgets
+from topo_updater.webhook.state.pod import WatchedPod
+
+
+class Protection(NamedTuple):
+    """The cluster's budgets and namespaces at one moment."""
+
+    budgets: DisruptionBudgets
+    selected_namespaces: Set[str]
+    """The namespaces for which the API server calls us."""
+
+    def spares(self, pod: WatchedPod) -> bool:
+        """Whether we must never label the pod."""
+        return pod.is_spared or pod.namespace not in self.selected_namespaces
+
+    def spared_uids(self, pods: Iterable[WatchedPod]) -> frozenset[str]:
+        """The short UIDs of those pods that we must never label."""
+        return frozenset(pod.short_uid for pod in pods if self.spares(pod))
+
+    def namespaces_changed_since(self, earlier: "Protection") -> set[str]:
+        """The namespaces whose pods may be protected in another way now."""
+        if self is earlier:
+            return set()
+        selected_anew = self.selected_namespaces ^ earlier.selected_namespaces
+        return {*selected_anew, *self.budgets.namespaces_that_differ(earlier.budgets)}
