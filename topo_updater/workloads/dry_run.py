@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 from topo_updater.admission.pod_spec import PodManifest
@@ -23,10 +24,12 @@ _RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 _STAND_IN_IMAGE = "dry-run.invalid/image"
 _TEXT_KEYS = frozenset(
     "annotations args claimName command divisor hostname image key labels matchLabels mountPath name "  # noqa: SIM905
-    "nodeName nodeSelector options overhead path resources secretName serviceAccountName sizeLimit "
-    "subdomain subPath value values volumeAttributes".split()
+    "nodeName nodeSelector options overhead path priorityClassName resources runtimeClassName secretName "
+    "serviceAccountName sizeLimit subdomain subPath value values volumeAttributes".split()
 )
 """The fields of a pod whose text may look like a number or like a boolean."""
+_OTHER_READ_KEYS = ("nodeName", "preemptionPolicy", "priority", "priorityClassName", "resourceClaims")
+"""The keys of a PodSpec that we read, besides those in a PodManifest's `spec` and `filters`."""
 
 
 def as_created(pods: Sequence[WrittenPod], client: Client) -> list[PodManifest]:
@@ -75,21 +78,19 @@ def _after_dry_run(pod: WrittenPod, client: Client) -> PodManifest:
 
 def _pod_to_create(pod: WrittenPod) -> Json:
     """The template as a Pod, with stand-ins for what its controller would fill in."""
-    template = _typed(pod.template)
+    as_read = {**dict.fromkeys(_OTHER_READ_KEYS), **pod.manifest.spec, **pod.manifest.filters.model_dump()}
+    template = _typed(_respelled(pod.template, {"spec": as_read}))
     metadata = template["metadata"] if isinstance(template["metadata"], dict) else {}
     spec = template["spec"]
     if pod.runtime_class:  # it comes with the file, so the cluster may not have it yet
         del spec["runtimeClassName"]
         spec.pop("overhead", None)
 
-    for key in ("initContainers", "containers"):  # we read these in any case, and the API server does not
-        for spelling in [other for other in spec if other.lower() == key.lower()]:
-            spec[key] = spec.pop(spelling)
     containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
-    as_read = [*pod.manifest.spec["initContainers"], *pod.manifest.spec["containers"]]
-    for container, fields in zip(containers, as_read, strict=True):
-        # We take `Limits` for `limits`, and the API server would drop it without a word.
-        container.update({key: value for key, value in fields.items() if value})
+    for container, fields in zip(
+        containers, [*as_read["initContainers"], *as_read["containers"]], strict=True
+    ):
+        container.update({key: value for key, value in fields.items() if value})  # such as a made-up name
         container["image"] = container.get("image") or _STAND_IN_IMAGE
     # A StatefulSet adds the volumes of its claim templates, and many operators add some of their own.
     mounted = {name for container in containers for name in _names(container.get("volumeMounts"))}
@@ -108,6 +109,23 @@ def _pod_to_create(pod: WrittenPod) -> Json:
         },
         "spec": spec,
     }
+
+
+def _respelled(written: Any, as_read: Any) -> Any:
+    """A copy whose keys are spelt as in `as_read`, where that has them.
+
+    We take `Limits` for `limits`, and the API server would drop it without a word.
+    """
+    if isinstance(written, list) and isinstance(as_read, tuple):
+        return list(map(_respelled, written, chain(as_read, repeat(None))))
+    if not (isinstance(written, dict) and isinstance(as_read, dict)):
+        return written
+    spellings = {key.lower(): key for key in as_read}
+    respelled = {}
+    for key, child in written.items():
+        spelling = key if key in as_read else spellings.get(str(key).lower(), key)
+        respelled[spelling] = _respelled(child, as_read.get(spelling))
+    return respelled
 
 
 def _names(entries: object) -> set[str]:

@@ -88,15 +88,20 @@ def read_workloads(documents: Sequence[Any], default_namespace: str = "default")
 
 
 def with_spec(manifest: PodManifest, spec: Any, runtime_class: RuntimeClass | None) -> PodManifest:
-    """The same pod of the same workload, with another PodSpec. Raises BadInputError."""
+    """A pod that is yet to be created, with another PodSpec. Raises BadInputError."""
     if runtime_class:
         spec = runtime_class.applied_to(spec)
+    changed = pod_manifest(spec, manifest.kind, manifest.name)
     return replace(
-        pod_manifest(spec, manifest.kind, manifest.name),
+        changed,
+        skips_scheduler=bool(changed.node_name),  # a webhook may have named the node
+        # A PodSpec tells nothing about these fields.
         namespace=manifest.namespace,
         replicas=manifest.replicas,
-        skips_scheduler=manifest.skips_scheduler,
+        served_by_dra=manifest.served_by_dra,
+        added_containers=manifest.added_containers,
         doubt=manifest.doubt,
+        notes=manifest.notes,
     )
 
 

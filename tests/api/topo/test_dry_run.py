@@ -4,6 +4,7 @@ import base64
 import json
 import ssl
 import threading
+from dataclasses import fields, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -17,16 +18,24 @@ from tests.support.fleet import (
 from tests.testbed.api import PODS
 from tests.testbed.pods import limits
 from tests.testbed.waiting import until
+from topo_updater.admission.pod_spec import PodManifest, pod_manifest
+from topo_updater.cluster.client import Client
+from topo_updater.explain.dry_run import as_created
+from topo_updater.explain.manifests import read_workloads, with_spec
+from topo_updater.runtime import Clock
 
 SIDECAR = {"name": "proxy", "image": "proxy", "resources": {"limits": {"cpu": "8", "memory": "1Gi"}}}
 
 
 class Injector(BaseHTTPRequestHandler):
-    """A mutating webhook that puts a sidecar first, as a service mesh may."""
+    """A mutating webhook that puts a sidecar first, as a service mesh may, and obeys the label `node`."""
 
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        patch = json.dumps([{"op": "add", "path": "/spec/containers/0", "value": SIDECAR}]).encode()
+        steps = [{"op": "add", "path": "/spec/containers/0", "value": SIDECAR}]
+        if node := review["request"]["object"]["metadata"]["labels"].get("node"):
+            steps.append({"op": "add", "path": "/spec/nodeName", "value": node})
+        patch = json.dumps(steps).encode()
         response = {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
         body = json.dumps(review | {"response": response | {"uid": review["request"]["uid"]}}).encode()
         self.send_response(200)
@@ -130,6 +139,68 @@ def test_a_file_as_people_write_it_passes_the_dry_run(bed, cli, tmp_path):
     )
     status, output, _ = cli("slots", file, f"--kubeconfig={bed.admin_kubeconfig}")
     assert status == 0 and "not counted" not in output
+
+
+def test_a_request_that_dra_serves_stays_served(fleet, report):
+    fleet.add_node("gpu-1")
+    served = "example.com/served"
+    manifest = waiting("copy", {served: 1}, nodeName="gpu-1")
+    assert outcomes(report("explain", "-A", manifest)) != {"gpu-1": "admitted"}
+    mappings = [{"containerName": "app-0", "resourceName": served}]
+    manifest["status"] = {"extendedResourceClaimStatus": {"requestMappings": mappings}}
+    assert outcomes(report("explain", "-A", "--as-written", manifest)) == {"gpu-1": "admitted"}
+    assert outcomes(report("explain", "-A", manifest)) == {"gpu-1": "admitted"}
+
+
+def test_a_pod_that_a_webhook_gives_a_node_is_tried_only_there(fleet, injector, report):
+    fleet.add_node("gpu-1")
+    fleet.add_node("gpu-2")
+    workload = stateful_set({}, labels={"inject": "true", "node": "gpu-2"})
+    named = stateful_set({}, nodeName="gpu-2")
+    expected = outcomes(report("explain", "-A", named))
+    assert expected.get("gpu-1") != "admitted"
+    until(lambda: outcomes(report("explain", "-A", workload)) == expected, 10)
+
+
+def spec_with_every_field(spell=str):
+    requirement = {spell("key"): "pool", spell("operator"): "In", spell("values"): ["1"]}
+    terms = {spell("nodeSelectorTerms"): [{spell("matchExpressions"): [requirement]}]}
+    spec = {
+        "containers": [{"name": "app", spell("resources"): {spell("limits"): {"cpu": "2"}}}],
+        "resources": {spell("requests"): {"cpu": "4", "memory": "1Gi"}},
+        "resourceClaims": [{"name": "gpus", "resourceClaimName": "gpus"}],
+        "priorityClassName": "system-node-critical",
+        "nodeName": "gpu-1",
+        "nodeSelector": {"Spot": "true", "spot": "no"},
+        "affinity": {spell("nodeAffinity"): {spell("requiredDuringSchedulingIgnoredDuringExecution"): terms}},
+        "tolerations": [{spell("operator"): "Exists"}],
+    }
+    return {spell(key): value for key, value in spec.items()}
+
+
+@pytest.mark.parametrize("spell", [str, str.lower, str.upper])
+def test_a_dry_run_that_adds_nothing_drops_nothing(bed, spell):
+    (pod,) = read_workloads([{"kind": "Pod", "spec": spec_with_every_field(spell)}]).pods
+    (created,) = as_created([pod], Client(bed.admin_kubeconfig, Clock()))
+    assert replace(created, spec={}) == replace(pod.manifest, spec={})  # `spec` gets the default requests
+
+
+def test_another_spec_leaves_every_other_field_of_a_pod_as_it_is():
+    spec = spec_with_every_field() | {"preemptionPolicy": "Never"}
+    spec["initContainers"] = [{"resources": {"requests": {"example.com/gpu": "1"}}}]
+    manifest = replace(
+        pod_manifest(spec, "Job", "train"),
+        namespace="team",
+        replicas=3,
+        served_by_dra=frozenset([("app", "example.com/gpu")]),
+        skips_scheduler=True,
+        added_containers=frozenset(["app"]),
+        doubt="a doubt",
+        notes=("A note.",),
+    )
+    not_set = [field.name for field in fields(PodManifest) if getattr(manifest, field.name) == field.default]
+    assert not not_set, "give each new field a value here"
+    assert with_spec(manifest, spec, None) == manifest
 
 
 def test_slots_names_the_cluster_that_it_asks(bed, topo):
