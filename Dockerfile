@@ -13,7 +13,7 @@ RUN set -eu; \
       --platform "manylinux_2_28_$machine" --platform "manylinux2014_$machine" /wheel/*.whl
 # The base has no bytecode for its standard library, and a read-only root cannot keep any.
 RUN PYTHONPYCACHEPREFIX=/bytecode python -m compileall -q -f --invalidation-mode checked-hash \
-      -x '/(tests?|idlelib|lib2to3|tkinter|turtledemo|pydoc_data|site-packages)/|/kubernetes/(aio/|client/(api|models)/[^_])' \
+      -x '/(tests?|idlelib|lib2to3|tkinter|turtledemo|pydoc_data|site-packages)/' \
       /app "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 
 FROM $BASE

@@ -53,7 +53,7 @@ SET_UPS = (
 _PROBES_PER_EVENT = 3
 # The command in a process that has its imports behind it, since they would take most of a run.
 _EXPLAIN_EACH = """
-import os, sys, kubernetes.client, topo_updater.cli.explain, topo_updater.dump.inspection
+import os, sys, topo_updater.cli.explain, topo_updater.dump.inspection
 from topo_updater.cli.main import main
 for line in sys.stdin:
     if not os.fork():

@@ -4,9 +4,11 @@ import base64
 import json
 import socket
 import socketserver
+import ssl
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -215,6 +217,35 @@ def test_a_proxy_with_a_password(bed, kubeconfig, who, scheme, source):
         else:
             user = who(kubeconfig("config", cluster=cluster), HTTPS_PROXY=url, NO_PROXY=".api.invalid")
     assert user["username"] == "admin" and set(tunnel.logins) == {b"me:p@ss"}
+
+
+class EmptyList(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"metadata": {}, "items": []}')
+
+
+def test_a_server_name_that_is_too_long_for_dns_is_sent_and_checked(bed, kubeconfig, tmp_path):
+    key, certificate = tmp_path / "proxy.key", tmp_path / "proxy.crt"
+    bed.launcher.run(
+        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=proxy"),
+        *("-keyout", key, "-out", certificate, "-addext", "subjectAltName=DNS:*.proxy.example"),
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    names = set()
+    tls.sni_callback = lambda _socket, name, _context: names.add(name)
+    name = f"{'a' * 64}.proxy.example"
+    with ThreadingHTTPServer(("127.0.0.1", 0), EmptyList) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        cluster = {"server": f"https://127.0.0.1:{server.server_port}"}
+        cluster["certificate-authority"] = str(certificate)
+        file = kubeconfig("config", cluster=cluster | {"tls-server-name": name})
+        bed.launcher.run("kubectl", "get", "--raw", "/api", f"--kubeconfig={file}")
+        assert topo_nodes(bed, file).returncode == 0 and names == {name}
+        other = kubeconfig("other", cluster=cluster | {"tls-server-name": f"{'a' * 64}.other.example"})
+        assert "Hostname mismatch" in topo_nodes(bed, other).stderr
+        server.shutdown()
 
 
 def test_a_running_client_stays_with_its_cluster_when_the_file_changes(bed, kubeconfig):

@@ -1,1 +1,1 @@
-"""The edge towards the API server, and the only importer of the Kubernetes client."""
+"""The edge towards the API server."""

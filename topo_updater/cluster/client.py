@@ -23,6 +23,7 @@ from topo_updater.cluster.access.kubeconfig import (
     pod_context,
     read_context,
 )
+from topo_updater.cluster.access.saved_tokens import LoginError
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import printable, whole_number
 from topo_updater.runtime import Clock, timings
@@ -225,7 +226,7 @@ class Client:
             self.clock.sleep(error.retry_after)
 
     def _current_connection(self) -> Connection:
-        """The files are read and a credential plugin is run again only after a 401, or at its expiry."""
+        """The files are read and the credentials are renewed only after a 401, or when they expire."""
         with self._lock:
             connection = self._connection
             assert connection
@@ -251,11 +252,13 @@ class Client:
     def _connect(self) -> Connection:
         try:
             context = self._read_context()
-            return Connection(replace(context, user={**context.user, **self._user_overrides}))
+            return Connection(replace(context, user={**context.user, **self._user_overrides}), self.clock)
         except BadInputError as error:
             files = os.pathsep.join(map(str, self._files))
             source = f"the kubeconfig {printable(files)}" if files else "the pod's service account"
             cause = str(error).removeprefix(f"{printable(files)}: ")
+            if isinstance(error, LoginError):
+                raise BadInputError(f"cannot use {source}: {cause}") from None
             fix = "check --context" if self._context else "correct it, or give --kubeconfig"
             raise BadInputError(f"cannot use {source}: {cause}; {fix}") from None
 

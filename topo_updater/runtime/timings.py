@@ -64,6 +64,12 @@ NVML_TIMEOUT = 8  # a cold start of NVML takes seconds, and a hung driver never 
 NVML_KILL_WAIT = 1  # SIGKILL does not reach a process that is stuck in the kernel
 NVML_BACKOFF = Backoff(1, 60)  # a driver may load minutes after the node starts
 
+# Refreshing a kubeconfig's OIDC tokens
+ID_TOKEN_MARGIN = 10  # as in client-go, for an API server whose clock is ahead
+OIDC_TIMEOUT = 30  # long, since an answer that we give up on may hold the only copy of the new tokens
+KUBECONFIG_LOCK_WAIT = 3  # kubectl holds the lock only while it writes the file
+KUBECONFIG_LOCK_POLL = 0.05
+
 # Reading from the API server
 API_TIMEOUT = 5
 API_LIST_TIMEOUT = 60  # for a list that keeps arriving, as that of thousands of finished pods does

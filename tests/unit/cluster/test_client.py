@@ -14,6 +14,8 @@ import pytest
 from tests.testbed import toolchain
 from topo_updater.cluster.access.proxy import proxy_from_environment
 
+OIDC = {"idp-issuer-url": "https://127.0.0.1:1", "client-id": "c"}
+
 
 @pytest.fixture
 def overlay(cli, tmp_path):
@@ -51,6 +53,16 @@ def test_a_credential_plugin_that_fails_is_named(overlay):
         ({"exec": {"command": "echo", "args": ["SECRET"]}}, {}, "printed no ExecCredential"),
         ({"auth-provider": {"name": "oidc", "config": {"id-token": "SECRET"}}}, {}, "log in again"),
         (None, {"proxy-url": "ftp://me:SECRET@127.0.0.1:1"}, "its proxy is not"),
+        ({"auth-provider": {"name": "gcp", "config": {"access-token": "SECRET"}}}, {}, "credential plugin"),
+        ({"auth-provider": {"name": "oidc", "config": OIDC | {"id-token": "SECRET"}}}, {}, "not a JWT"),
+        ({"auth-provider": {"name": "oidc", "config": OIDC}}, {}, "nor a refresh-token"),
+        ({"auth-provider": {"name": "oidc", "config": OIDC | {"refresh-token": "SECRET"}}}, {}, "not answer"),
+        ({"auth-provider": {"name": "oidc", "config": ["SECRET"]}}, {}, "wrong form"),
+        (None, {"tls-server-name": ".example"}, "tls-server-name"),
+        (None, {"tls-server-name": "zoë.example"}, "tls-server-name"),
+        (None, {"tls-server-name": "a" * 256}, "tls-server-name"),
+        (None, {"server": f"https://{'a' * 64}.invalid", "proxy-url": "http://127.0.0.1:1"}, "DNS name"),
+        (None, {"proxy-url": "socks5://me:SECRET@a..invalid"}, "DNS name"),
         (None, {"server": None}, "no cluster with a server"),
     ],
 )
@@ -91,9 +103,7 @@ class EmptyList(BaseHTTPRequestHandler):
         self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"items": []}')
 
 
-def test_a_ca_without_key_identifiers_is_accepted_as_go_does_and_a_wrong_one_is_not(
-    overlay, tmp_path, monkeypatch
-):
+def test_a_ca_without_key_identifiers_is_accepted_as_go_does_and_a_wrong_one_is_not(overlay, tmp_path):
     def openssl(line):
         subprocess.run(
             [toolchain.kubernetes() / "openssl", *line.split()], cwd=tmp_path, check=True, capture_output=True
@@ -107,12 +117,6 @@ def test_a_ca_without_key_identifiers_is_accepted_as_go_does_and_a_wrong_one_is_
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "api.crt", tmp_path / "api.key")
 
-    def as_from_python_3_13(create=ssl.create_default_context, **options):
-        strict = create(**options)
-        strict.verify_flags |= ssl.VERIFY_X509_STRICT
-        return strict
-
-    monkeypatch.setattr(ssl, "create_default_context", as_from_python_3_13)
     with HTTPServer(("127.0.0.1", 0), EmptyList) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
@@ -135,4 +139,4 @@ def test_it_imports_where_the_keep_alive_options_of_linux_are_missing():
 def test_the_daemon_loads_no_library_that_only_commands_need():
     script = "import sys, topo_updater.cli.run; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert loaded & {"kubernetes", "requests", "tabulate", "urllib3"} == {"urllib3"}
+    assert loaded & {"tabulate", "urllib3"} == {"urllib3"}

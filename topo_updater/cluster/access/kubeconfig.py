@@ -27,6 +27,9 @@ class Context:
     user: Fields
     namespace: str
     name: str = ""
+    user_name: str = ""
+    user_file: Path | None = None
+    """The file that has the user's entry, and so gets its refreshed tokens."""
 
 
 def kubeconfig_files(named: Path | None, *, prefers_pod: bool) -> list[Path]:
@@ -65,10 +68,12 @@ def pod_context() -> Context:
 def read_context(files: Sequence[Path], name: str | None) -> Context:
     """The named or else the current context. Of each entry, the first file's wins. Raises BadInputError."""
     merged: dict[str, dict[str, Fields]] = {section: {} for section in _SECTIONS}
+    user_files: dict[str, Path] = {}
     for path in files:
         with prefixed(path, "name a file that can be read"):
             current, entries = _read_file(path)
         name = name or current
+        user_files = dict.fromkeys(entries["user"], path) | user_files
         for section in _SECTIONS:
             merged[section] = entries[section] | merged[section]
     if not name:
@@ -79,17 +84,21 @@ def read_context(files: Sequence[Path], name: str | None) -> Context:
     cluster = merged["cluster"].get(str(context.get("cluster")), {})
     if "server" not in cluster:
         raise BadInputError(f"the context {quoted(name)} has no cluster with a server")
-    user = merged["user"].get(str(context.get("user")), {})
-    return Context(cluster, user, str(context.get("namespace", "default")), name)
+    user_name = str(context.get("user"))
+    user = merged["user"].get(user_name, {})
+    namespace = str(context.get("namespace", "default"))
+    return Context(cluster, user, namespace, name, user_name, user_files.get(user_name))
+
+
+def without_json_tabs(data: bytes) -> bytes:
+    """A file's content for PyYAML, which refuses JSON that is indented with tabs. The length stays."""
+    return data.replace(b"\t", b" ") if data.lstrip().startswith(b"{") else data
 
 
 def _read_file(path: Path) -> tuple[str, dict[str, dict[str, Fields]]]:
     """Its current context, and its entries by section and name. No error quotes it, since it has secrets."""
     try:
-        data = path.read_bytes()
-        if data.lstrip().startswith(b"{"):  # JSON may be indented with tabs, which PyYAML refuses
-            data = data.replace(b"\t", b" ")
-        document = next(yaml.safe_load_all(data), None) or {}
+        document = next(yaml.safe_load_all(without_json_tabs(path.read_bytes())), None) or {}
         entries = {
             section: {
                 str(entry["name"]): _resolved(entry.get(section) or {}, path.absolute().parent)
