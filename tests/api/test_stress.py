@@ -1,7 +1,6 @@
 """Faults that show only under stress: slow restarts, a restore, huge inputs and a broken log."""
 
 import os
-import shutil
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -51,22 +50,14 @@ def test_a_kubelet_that_lists_its_pods_late_and_one_by_one_frees_nothing(rig, ma
 
 @pytest.mark.long
 def test_an_object_that_a_restore_of_etcd_takes_back_is_written_again(rig):
-    def while_stopped(action):
-        for name in ("apiserver", "etcd"):
-            rig.bed.stop(name)
-        action()
-        for name in ("etcd", "apiserver"):
-            rig.bed.start(name)
-
-    data, backup = rig.bed.folder / "etcd", rig.folder / "backup"
-    while_stopped(lambda: shutil.copytree(data, backup))
+    rig.bed.back_up_etcd()
     rig.start()
     for step in range(300):  # more revisions than the restored server makes by itself
         set_metadata(rig.bed, labels={"step": str(step)})
     rig.kubelet.admit("p", [1, 2])
     until_equal(rig.cpus, [12, 16])
     until(lambda: len(rig.proxy.watches) >= 3)
-    while_stopped(lambda: (shutil.rmtree(data), backup.rename(data)))
+    rig.bed.restore_etcd()
     until_equal(rig.cpus, [12, 16], 120)
 
 

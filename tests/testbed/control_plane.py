@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -65,6 +67,24 @@ class ControlPlane:
     def restart(self, name: str) -> None:
         self.stop(name)
         self.start(name)
+
+    def back_up_etcd(self) -> None:
+        with self._stopped():
+            shutil.copytree(self.folder / "etcd", self.folder / "backup")
+
+    def restore_etcd(self) -> None:
+        """Takes the cluster back to the backup, with the revision that it had then."""
+        with self._stopped():
+            shutil.rmtree(self.folder / "etcd")
+            (self.folder / "backup").rename(self.folder / "etcd")
+
+    @contextmanager
+    def _stopped(self) -> Iterator[None]:
+        for name in ("apiserver", "etcd"):
+            self.stop(name)
+        yield
+        for name in ("etcd", "apiserver"):
+            self.start(name)
 
     def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
         return self.launcher.run(

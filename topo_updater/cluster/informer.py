@@ -7,12 +7,15 @@ from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from topo_updater.cluster.client import ApiError, Client, Json, Stream, resource_version
+from topo_updater.cluster.history import Write, has_history
 from topo_updater.cluster.long_list import long_pages
 from topo_updater.runtime import Manager, RetryError, Signal, timings
 from topo_updater.runtime.backoff import jitter
 from topo_updater.runtime.garbage import rare_collections
 
 _T = TypeVar("_T")
+_SERVER_IS_AWAY = (0, 429, 502, 503, 504)
+"""The statuses that say nothing against our version. After any other, the informer lists again."""
 
 
 class Selection(NamedTuple):
@@ -62,6 +65,9 @@ class Informer(Generic[_T]):
             self._selectors["labelSelector"] = selection.labels
         self._stream: Stream | None = None
         self._must_list = True
+        self._was_cut_short = False
+        self._last_write = Write()
+        """The newest that the cache has. None is known until a list has ended."""
         self._watch_opened_at = -math.inf
         self._retry = Signal()
         self.cache: Cache[_T] = Cache()
@@ -94,23 +100,27 @@ class Informer(Generic[_T]):
             self._fail(error)
 
     def reconcile(self) -> float:
-        """Lists if need be, and then follows one watch until it ends."""
+        """Lists or catches up if need be, and then follows one watch until it ends."""
         began = self._client.clock.now()
         retry_after = 0.0
         watch_lasted = False
+        may_resume = False
         try:
             if self._must_list:
                 self._must_list = False  # before the call, so that a request during it is not lost
                 self._list()
+            elif self._was_cut_short and not self._catch_up():
+                self._list()
             watch_lasted = self._watch()
+            may_resume = True
         except ApiError as error:
+            may_resume = error.status in _SERVER_IS_AWAY
             retry_after = error.retry_after
             if error.status != 410:  # an expired version is no fault, and the next list mends it
                 self._fail(error)
         finally:
-            # A watch that is cut short may be the sign of a restore from a backup. A new watch from our
-            # version would then stay silent, since the server's versions have gone back.
-            if not watch_lasted:
+            self._was_cut_short = not watch_lasted
+            if not may_resume:
                 self._must_list = True
         if watch_lasted:
             return 0
@@ -118,14 +128,37 @@ class Informer(Generic[_T]):
         was_healthy = opened_a_watch and self._client.clock.now() - began > timings.WATCH_HEALTHY
         raise RetryError(timings.WATCH_BACKOFF, retry_after=retry_after, reset=was_healthy)
 
+    def _catch_up(self) -> bool:
+        """Applies the events since our version, as client-go's Reflector does. False if a list is needed.
+
+        The watch may have ended because etcd was restored from a backup, so that is ruled out first. A
+        selection by a field is so small that a list costs no more than that check, and misses no restore.
+        """
+        if self._selection.field or not self._last_write.revision:
+            return False
+        try:
+            if not has_history(self._client, self._selection.path, self._last_write, self.cache.version):
+                return False
+            # The server accepts a watch before it says that the version has expired. So the cache keeps its
+            # error through this short watch, and nobody takes old items for current ones.
+            self._follow(timings.WATCH_CATCH_UP, clears_error=False)
+        except ApiError as error:
+            if error.status != 410:
+                raise
+            return False
+        return True
+
     def _list(self) -> None:
         """Replaces all items. For a selection by name, a get stands in for a forbidden list."""
         began = self._client.clock.now()
         items: dict[str, _T] = {}
+        self._last_write = last_write = Write()
 
         def keep(api_object: Json) -> None:
+            nonlocal last_write
             key, item = self._key_and_item(api_object)
             items[key] = item
+            last_write = max(last_write, Write.of(api_object))
 
         # With a version, the server answers from its cache. Without, it may scan every pod in etcd.
         query = {**self._selectors, "resourceVersion": self.cache.version or "0"}
@@ -139,6 +172,7 @@ class Informer(Generic[_T]):
                 raise
             version = ""
             items = dict(self._key_and_item(api_object) for api_object in self._get())
+        self._last_write = last_write
         self.cache = replace(self.cache, items=items, version=version, listed_at=began)
         self.changed.fire()
 
@@ -154,6 +188,12 @@ class Informer(Generic[_T]):
     def _watch(self) -> bool:
         """Applies the events of one watch. Returns whether the watch lasted until its timeout."""
         seconds = round(jitter(timings.WATCH_TIMEOUT, 0.5))
+        self._follow(seconds, clears_error=True)
+        duration = self._client.clock.now() - self._watch_opened_at
+        return duration > seconds - timings.API_TIMEOUT
+
+    def _follow(self, seconds: int, *, clears_error: bool) -> None:
+        """Opens a watch from our version, and applies its events until it ends."""
         query = {
             **self._selectors,
             "watch": "true",
@@ -168,7 +208,8 @@ class Informer(Generic[_T]):
         try:
             if self._must_list:  # asked for while we were connecting
                 stream.interrupt()
-            self._update(replace(self.cache, error=None))
+            if clears_error:
+                self._update(replace(self.cache, error=None))
             for event in stream.objects():
                 self._apply_event(event.get("type"), event.get("object") or {})
         except ApiError:
@@ -176,8 +217,6 @@ class Informer(Generic[_T]):
                 raise
         finally:
             self._stream = None
-        duration = self._client.clock.now() - self._watch_opened_at
-        return duration > seconds - timings.API_TIMEOUT
 
     def _apply_event(self, event_type: str | None, api_object: Json) -> None:
         if event_type == "ERROR":
@@ -186,6 +225,8 @@ class Informer(Generic[_T]):
         if event_type != "BOOKMARK":
             key, item = self._key_and_item(api_object)
             items = self._after_event(items, key, None if event_type == "DELETED" else item)
+            if event_type != "DELETED":  # a restored etcd may lack the object too, so that proves nothing
+                self._last_write = Write.of(api_object)
         self._update(replace(self.cache, items=items, version=resource_version(api_object)))
 
     def _after_event(self, items: Mapping[str, _T], key: str, item: _T | None) -> Mapping[str, _T]:
@@ -246,6 +287,7 @@ class FeedingInformer(Informer[_T]):
         began = self._client.clock.now()
         listed = set()
         version = ""
+        self._last_write = last_write = Write()
         for page in long_pages(self._client, self._selection.path, self._selectors):
             version = resource_version(page)
             for api_object in page.get("items") or ():
@@ -253,9 +295,11 @@ class FeedingInformer(Informer[_T]):
                 listed.add(key)
                 self._keys.add(key)
                 self._put_listed(key, item)
+                last_write = max(last_write, Write.of(api_object))
         for key in self._keys - listed:
             self._put(key, None)
         self._keys = listed
+        self._last_write = last_write
         self.cache = replace(self.cache, items={}, version=version, listed_at=began)
         self.changed.fire()
 

@@ -80,6 +80,7 @@ LONGEST_RETRY_AFTER = 60  # a command that is told to wait longer says so, and e
 LAST_WRITE_TIMEOUT = 2  # at shutdown, well inside the pod's grace period
 # A watch may get its last event just before its timeout, and then stay silent for as long again.
 INFORMER_STUCK = 2 * (WATCH_TIMEOUT + WATCH_TIMEOUT_MARGIN) + STUCK
+WATCH_CATCH_UP = 1  # the shortest timeout that the server takes; an expired version shows at once
 WATCH_HEALTHY = 10  # a watch that ends sooner counts as a failure
 WATCH_LAG = 5  # a watch that has not brought a known change by then is half-open
 WATCH_BACKOFF = Backoff(0.5, 60)  # as in client-go, a long outage ends up at one try in 30 to 60 s

@@ -23,7 +23,10 @@ class Server:
         self.faults = {}
         self.items = [api_object("a", "1", data="first")]
 
-    def call(self, method, path):
+    def call(self, method, path, query=None):
+        if query:
+            self._request("check", query)
+            return {"metadata": {"resourceVersion": "100"}, "items": self.items}
         self._request("get", {})
         return self.items[0]
 
@@ -77,6 +80,17 @@ def informer(world, server):
     return informer
 
 
+@pytest.fixture
+def of_all(world, server):
+    """An informer of a whole collection, whose first watch is cut."""
+    informer = Informer(server, Selection("/things"), lambda thing: thing.get("data"))
+    informer.start(world.manager)
+    server.watches = [["cut"]]
+    run(world, 1)
+    server.requests.clear()
+    return informer
+
+
 def run(world, times):
     for _ in range(times):
         world.clock.sleep(world.manager.loops[0].run_if_due() + 1e-9)
@@ -101,6 +115,39 @@ def test_an_expired_watch_lists_again_and_is_no_error(world, server, informer):
     assert informer.cache.error is None
     run(world, 1)
     assert server.verbs() == [("list", "0"), ("watch", "5"), ("list", "5"), ("watch", "5")]
+
+
+@pytest.mark.parametrize("status", [0, 429, 503])
+def test_a_whole_collection_is_not_listed_again_after_an_outage(world, server, of_all, status):
+    server.faults = {"check": status}
+    run(world, 3)
+    server.faults = {}
+    run(world, 1)
+    assert server.verbs() == [*[("check", None)] * 4, ("watch", "5"), ("watch", "5")]
+    assert of_all.cache.error is None
+
+
+def test_a_version_that_has_expired_in_an_outage_is_listed_at_once_and_the_error_stays(world, server, of_all):
+    server.faults = {"check": 0}
+    run(world, 20)
+    errors = []
+    server.during_list = lambda: errors.append(of_all.cache.error.status)
+    server.faults, server.watches = {}, [[("ERROR", {"code": 410})]]
+    run(world, 1)
+    assert (errors, of_all.cache.error) == ([0], None)
+
+
+def test_a_list_that_has_failed_is_not_resumed_from(world, server, of_all):
+    of_all.relist()
+    server.faults = {"list": 0}
+    run(world, 3)
+    assert {verb for verb, _ in server.verbs()} == {"list"}
+
+
+def test_an_event_that_cannot_be_read_is_not_asked_for_again(world, server, of_all):
+    server.watches = [[("ADDED", {})]]
+    run(world, 2)
+    assert [verb for verb, _ in server.verbs()] == ["check", "watch", "list", "watch"]
 
 
 def test_in_an_outage_it_keeps_its_items_and_backs_off_to_a_minute(world, server, informer):
