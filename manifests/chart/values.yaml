@@ -34,9 +34,10 @@ kubelet:
   configFile: ""
   configDir: ""  # kubelet's drop-ins, unless they are beside configFile, in a folder of its name + .d
   grantNodesProxy: false
-  # root: kubelet's root, with the pods' volumes and kubelet's keys covered up.
+  # root: a sidecar mounts kubelet's root, and copies only the state files and the config to the daemon.
   # sockets: only its two socket directories. See docs/install.md for what that costs.
   mount: root
+  copierResources: {}  # of that sidecar; empty for no requests and a limit of 64Mi
 
 mock:
   enabled: false  # adds the RBAC permissions and mounts that config.mock needs

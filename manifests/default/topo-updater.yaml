@@ -88,17 +88,45 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       initContainers:
-        # A directory can be covered up only if it exists, and kubelet makes one only for a volume that is used.
-        # This container does nothing, and its user cannot read the keys.
-        - name: mount-points
+        # kubelet's root may hold its credentials, so only these two mount it. They copy the state files and
+        # kubelet's config to the daemon: the first before the daemon starts, and the second after each change.
+        - name: first-copy
           image: topo-updater:0.2.0
           imagePullPolicy: IfNotPresent
-          args: [--version]
+          command: [python, -m, topo_updater.kubelet.copier, /host-var/lib/kubelet, /copies]
+          args: [--once]
           resources: {"limits":{"memory":"192Mi"},"requests":{"cpu":"10m","memory":"80Mi"}}
-          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"runAsGroup":65534,"runAsUser":65534,"seccompProfile":{"type":"RuntimeDefault"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"runAsUser":0,"seccompProfile":{"type":"RuntimeDefault"}}
           volumeMounts:
+            - {name: copies, mountPath: /copies}
+            # With propagation, so that this pod never keeps another pod's volume mounted.
+            - {name: kubelet, mountPath: /host-var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            # An empty directory covers the other pods' volumes, the CSI drivers' mounts and kubelet's keys.
+            - {name: empty, mountPath: /host-var/lib/kubelet/pods, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/plugins, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/plugins_registry, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/checkpoints, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/pki, readOnly: true}
+            # A directory can be covered only if it exists, and kubelet makes one only for a volume that is used.
             - {name: host-checkpoints, mountPath: /mount-points/checkpoints, readOnly: true}
             - {name: host-pki, mountPath: /mount-points/pki, readOnly: true}
+        - name: copier
+          image: topo-updater:0.2.0
+          imagePullPolicy: IfNotPresent
+          command: [python, -m, topo_updater.kubelet.copier, /host-var/lib/kubelet, /copies]
+          restartPolicy: Always
+          resources: {"limits":{"memory":"64Mi"},"requests":{"cpu":"0","memory":"0"}}
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true,"runAsUser":0,"seccompProfile":{"type":"RuntimeDefault"}}
+          volumeMounts:
+            - {name: copies, mountPath: /copies}
+            # With propagation, so that this pod never keeps another pod's volume mounted.
+            - {name: kubelet, mountPath: /host-var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            # An empty directory covers the other pods' volumes, the CSI drivers' mounts and kubelet's keys.
+            - {name: empty, mountPath: /host-var/lib/kubelet/pods, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/plugins, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/plugins_registry, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/checkpoints, readOnly: true}
+            - {name: empty, mountPath: /host-var/lib/kubelet/pki, readOnly: true}
       containers:
         - name: topo-updater
           image: topo-updater:0.2.0
@@ -109,6 +137,7 @@ spec:
             - {name: NODE_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: TOPO_FLAG_CONFIG, value: "/etc/topo-updater/config.yaml"}
+            - {name: TOPO_FLAG_DEVICE_PLUGINS_DIR, value: "/host-device-plugins"}
             - {name: TOPO_FLAG_PORT, value: "8080"}
           ports:
             - {name: http, containerPort: 8080}
@@ -144,22 +173,43 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/topo-updater, readOnly: true}
             - {name: sys, mountPath: /host-sys, readOnly: true}
-            # The directory, since kubelet replaces its sockets and state files. With propagation, so that
-            # this pod never keeps another pod's volume mounted.
-            - {name: kubelet, mountPath: /host-var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
-            # An empty directory covers the other pods' volumes, the CSI drivers' mounts and kubelet's keys.
-            - {name: empty, mountPath: /host-var/lib/kubelet/pods, readOnly: true}
-            - {name: empty, mountPath: /host-var/lib/kubelet/plugins, readOnly: true}
-            - {name: empty, mountPath: /host-var/lib/kubelet/plugins_registry, readOnly: true}
-            - {name: empty, mountPath: /host-var/lib/kubelet/checkpoints, readOnly: true}
-            - {name: empty, mountPath: /host-var/lib/kubelet/pki, readOnly: true}
+            - {name: copies, mountPath: /host-var/lib/kubelet, readOnly: true}
+            - {name: pod-resources, mountPath: /host-var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: device-plugins, mountPath: /host-device-plugins, readOnly: true}
       volumes:
         - {name: config, configMap: {name: topo-updater}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: kubelet, hostPath: {path: "/var/lib/kubelet", type: Directory}}
+        - {name: copies, emptyDir: {medium: Memory}}
         - {name: empty, emptyDir: {}}
         - {name: host-checkpoints, hostPath: {path: "/var/lib/kubelet/checkpoints", type: DirectoryOrCreate}}
         - {name: host-pki, hostPath: {path: "/var/lib/kubelet/pki", type: DirectoryOrCreate}}
+        - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}}
+        - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
+---
+# `kubectl topo doctor NODE` needs pods/exec, and RBAC cannot limit that to the daemon's container.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: topo-updater-exec
+  labels:
+    app.kubernetes.io/instance: topo-updater
+    app.kubernetes.io/name: topo-updater
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "topo-updater"}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/exec], operations: [CONNECT]}
+  matchConditions:
+    # The API server cuts a longer name before it appends a pod's random suffix.
+    - name: in-our-pod
+      expression: request.name.startsWith("topo-updater-")
+  validations:
+    - message: this container sees kubelet's credentials; run the command in the container topo-updater
+      reason: Forbidden
+      expression: '!(object.?container.orValue("") in ["first-copy", "copier"])'
 ---
 # RBAC can limit a token neither to its own node nor to some fields. This policy does both.
 apiVersion: admissionregistration.k8s.io/v1
@@ -248,6 +298,17 @@ spec:
         variables.new.spec.?taints.orValue([]).all(taint, taint in variables.old.spec.?taints.orValue([])) &&
         variables.old.spec.?taints.orValue([]).all(taint, taint in variables.new.spec.?taints.orValue([]) ||
         !taint.key.matches("^(node\\.kubernetes\\.io|node\\.cloudprovider\\.kubernetes\\.io|karpenter\\.sh)/")))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: topo-updater-exec
+  labels:
+    app.kubernetes.io/instance: topo-updater
+    app.kubernetes.io/name: topo-updater
+spec:
+  policyName: topo-updater-exec
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -205,9 +205,10 @@ def test_the_pod_and_its_token_reach_nothing_that_is_not_theirs(bed, mount):
     search = 'find "$0" -type f -exec grep -l "PRIVATE KEY" {} +'
     on_the_host = bed.launcher.run("sh", "-c", search, "/var/lib/kubelet").stdout
     assert [on_the_host.count(part) for part in ("/pods/", "/plugins/", "/pki/")] == [2, 1, 1]
-    assert exec_in_pod(bed, "sh", "-c", search, "/host-var").stdout == ""
     attempts = "cd /host-var/lib/kubelet; umount pods || touch pods/x || touch x || echo refused"
-    assert exec_in_pod(bed, "sh", "-c", attempts).stdout == "refused\n"
+    for name in ("topo-updater", "copier") if mount == "root" else ("topo-updater",):
+        assert exec_in_pod(bed, "sh", "-c", search, "/host-var", name=name).stdout == ""
+        assert exec_in_pod(bed, "sh", "-c", attempts, name=name).stdout == "refused\n"
     doctor = exec_in_pod(bed, "topo-updater", "doctor")
     assert doctor.returncode == 0, doctor.stdout
     bed.remove_pods()  # which hangs if we keep their volumes mounted
@@ -216,6 +217,32 @@ def test_the_pod_and_its_token_reach_nothing_that_is_not_theirs(bed, mount):
         bed, exec_in_pod(bed, "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token").stdout
     )
     run_helm(bed, "uninstall", "topo-updater")
+
+
+def test_the_daemon_counts_exactly_and_sees_no_credential_in_kubelets_root(bed):
+    def leave_credentials(*names):
+        for name in names:
+            bed.put(f"var/lib/kubelet/{name}", "a-clouds-token", 0o644)
+
+    leave_credentials("kubeconfig", "bootstrap-kubeconfig", "cloud/any-name")
+    bed.kubectl("apply", "-k", MANIFESTS)
+    daemon_pod = rolled_out(bed)
+    leave_credentials("written-later")
+    bed.run_pod(pod("shrinking", limits(2), init=[limits(6)]))
+    until_equal(lambda: bed.api.amounts("cpu"), [8, 16])  # only cpu_manager_state has four of the six
+    search = 'find /host-[!s]* -type f -exec grep -l "$0" {} +'
+    assert exec_in_pod(bed, "sh", "-c", search, "a-clouds-token").stdout == ""
+    assert "/config.yaml" in exec_in_pod(bed, "sh", "-c", search, "KubeletConfiguration").stdout
+
+    def refuses_exec(container):
+        # The test bed's API server cannot reach kubelet, so a command that the policy allows fails too.
+        with pytest.raises(OSError, match="kubectl") as failure:
+            bed.kubectl("-n", NAMESPACE, "exec", daemon_pod["metadata"]["name"], "-c", container, "--", "id")
+        return "sees kubelet's credentials" in str(failure.value)
+
+    others = [one["name"] for one in daemon_pod["spec"]["initContainers"]]
+    assert all(map(refuses_exec, others)) and not refuses_exec("topo-updater")
+    assert not any(one["restartCount"] for one in rolled_out(bed)["status"]["initContainerStatuses"])
 
 
 @pytest.mark.long

@@ -62,11 +62,19 @@ def test_the_default_is_locked_down_and_runs_everywhere():
     assert container["image"].endswith(f":{__version__}") and all(
         one["readOnly"] for one in container["volumeMounts"]
     )
-    assert host_paths(found) == ["/sys", "/var/lib/kubelet"]
+    assert host_paths(found) == ["/sys", "/var/lib/kubelet/pod-resources", "/var/lib/kubelet/device-plugins"]
     writable = [
         one["resources"] for one in found["ClusterRole"]["rules"] if {"patch", "create"} & set(one["verbs"])
     ]
     assert writable == [["noderesourcetopologies"], ["events"]]
+
+
+def test_the_copier_asks_for_no_room_and_gets_no_capability():
+    _, copier = pod_spec(objects("nvml.enabled=true"))["initContainers"]
+    assert copier["resources"]["requests"] == {"cpu": "0", "memory": "0"}
+    assert copier["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    _, copier = pod_spec(objects("kubelet.copierResources.limits.cpu=1"))["initContainers"]
+    assert copier["resources"] == {"limits": {"cpu": 1}}
 
 
 def test_the_mock_may_read_exactly_the_config_maps_that_it_names():
@@ -80,7 +88,11 @@ def test_the_mock_may_read_exactly_the_config_maps_that_it_names():
 
 def test_another_kubelet_directory_keeps_the_usual_plugins_directory():
     found = objects('kubelet.directory="/var/lib/k0s/kubelet"')
-    assert host_paths(found) == ["/sys", "/var/lib/k0s/kubelet", "/var/lib/kubelet/device-plugins"]
+    assert host_paths(found) == [
+        "/sys",
+        "/var/lib/k0s/kubelet/pod-resources",
+        "/var/lib/kubelet/device-plugins",
+    ]
 
 
 def test_the_optional_parts():

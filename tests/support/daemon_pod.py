@@ -26,12 +26,10 @@ def rolled_out(bed, name="topo-updater"):
     return until(lambda: len(pods := bed.api.get(OUR_PODS)["items"]) == 1 and pods[0])
 
 
-def exec_in_pod(bed, *command, stdin=""):
+def exec_in_pod(bed, *command, stdin="", name="topo-updater"):
     """As `kubectl exec` would, for which the test bed's API server lacks a certificate."""
     ctr = ("ctr", "-n", "k8s.io")
-    listed = bed.on_node(
-        *ctr, "containers", "ls", "-q", 'labels."io.kubernetes.container.name"==topo-updater'
-    )
+    listed = bed.on_node(*ctr, "containers", "ls", "-q", f'labels."io.kubernetes.container.name"=={name}')
     running = bed.on_node(*ctr, "tasks", "ls", "-q").stdout.split()
     (container,) = set(listed.stdout.split()) & set(running)
     return bed.on_node(

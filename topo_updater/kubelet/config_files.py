@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from topo_updater.kubelet.file_names import KUBEADM_FLAGS
 from topo_updater.parsing.documents import read_documents
 from topo_updater.parsing.errors import BadInputError, prefixed
 
@@ -35,7 +36,7 @@ def read_config_files(files: ConfigFiles) -> dict[str, Any]:
             merged = _merge_patch(merged, only_configuration(documents))
     if files.kubelet_root:
         with suppress(OSError):  # only kubeadm writes it
-            flags = (files.kubelet_root / "kubeadm-flags.env").read_bytes().decode("latin-1")
+            flags = (files.kubelet_root / KUBEADM_FLAGS).read_bytes().decode("latin-1")
             merged = _with_flags(merged, _COMMENT_LINE.sub("", flags))
     return merged
 

@@ -12,16 +12,18 @@ from xxhash import xxh3_64_intdigest
 from topo_updater.findings import Finding, Kind
 from topo_updater.kubelet import checkpoints
 from topo_updater.kubelet.checkpoints import Parsed, unknown_content
+from topo_updater.kubelet.file_names import (
+    ALLOCATED_PODS_STATE,
+    CPU_STATE,
+    DEVICE_STATE,
+    DRA_STATE,
+    MEMORY_STATE,
+)
 from topo_updater.kubelet.plugin_sockets import identity
 from topo_updater.parsing.model import describe
 from topo_updater.parsing.text import printable, some
 from topo_updater.topology.snapshot import KubeletState
 
-CPU_STATE = "cpu_manager_state"
-MEMORY_STATE = "memory_manager_state"
-DEVICE_STATE = "kubelet_internal_checkpoint"
-DRA_STATE = "dra_manager_state"
-ALLOCATED_PODS_STATE = "allocated_pods_state"
 _PARSERS = {
     CPU_STATE: checkpoints.parse_cpus,
     MEMORY_STATE: checkpoints.parse_memory,

@@ -11,8 +11,9 @@ from topo_updater.host.locator import Locator
 from topo_updater.host.numa import read_machine
 from topo_updater.host.nvidia import GpuProber
 from topo_updater.host.tree import Tree
+from topo_updater.kubelet.file_names import CPU_STATE, DEVICE_STATE, DRA_STATE, MEMORY_STATE
 from topo_updater.kubelet.pod_resources import KubeletInstance, PodResourcesClient
-from topo_updater.kubelet.state_files import CPU_STATE, DEVICE_STATE, DRA_STATE, MEMORY_STATE, StateFiles
+from topo_updater.kubelet.state_files import StateFiles
 from topo_updater.nrt.allocatable_cache import AllocatableCache, DeviceSigns
 from topo_updater.nrt.dra_reader import DraReader
 from topo_updater.nrt.guards import AdmissionGuard, ApiPods, IncompleteReplyError, RestartGuard

@@ -11,6 +11,7 @@ from topo_updater.admission import versions
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.queries import can_i
 from topo_updater.findings import Finding, Kind
+from topo_updater.kubelet import file_names
 from topo_updater.kubelet.config_files import ConfigFiles
 from topo_updater.kubelet.configuration import (
     ConfigUnreadableError,
@@ -127,8 +128,8 @@ class KubeletConfigReader:
         address = settings.node_address or (node.address if node else "")
         if address:
             sources.append(configz_uri(address, node.kubelet_port if node else 10250))
-        if root and os.path.isfile(root / "config.yaml"):  # noqa: PTH113
-            sources.append(ConfigFiles(root / "config.yaml", drop_ins, root))
+        if root and os.path.isfile(root / file_names.CONFIG):  # noqa: PTH113
+            sources.append(ConfigFiles(root / file_names.CONFIG, drop_ins, root))
         elif drop_ins:
             sources.append(ConfigFiles(None, drop_ins, root))
         return sources

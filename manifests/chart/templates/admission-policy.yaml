@@ -5,6 +5,39 @@ matchConditions:
 {{- end }}
 
 {{- if .Values.admissionPolicy.enabled }}
+{{- if ne (toString .Values.kubelet.mount) "sockets" }}
+# `kubectl topo doctor NODE` needs pods/exec, and RBAC cannot limit that to the daemon's container.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ include "topo.name" . }}-exec
+  {{- include "topo.labels" (list .) | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/exec], operations: [CONNECT]}
+  matchConditions:
+    # The API server cuts a longer name before it appends a pod's random suffix.
+    - name: in-our-pod
+      expression: request.name.startsWith("{{ include "topo.name" . | printf "%s-" | trunc 58 }}")
+  validations:
+    - message: this container sees kubelet's credentials; run the command in the container topo-updater
+      reason: Forbidden
+      expression: '!(object.?container.orValue("") in ["first-copy", "copier"])'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ include "topo.name" . }}-exec
+  {{- include "topo.labels" (list .) | nindent 2 }}
+spec:
+  policyName: {{ include "topo.name" . }}-exec
+  validationActions: [Deny]
+---
+{{- end }}
 # RBAC can limit a token neither to its own node nor to some fields. This policy does both.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

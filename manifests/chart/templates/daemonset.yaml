@@ -1,10 +1,5 @@
-{{- $flags := dict "config" "/etc/topo-updater/config.yaml" "port" .Values.port }}
+{{- $flags := dict "config" "/etc/topo-updater/config.yaml" "port" .Values.port "device-plugins-dir" "/host-device-plugins" }}
 {{- $root := ne (toString .Values.kubelet.mount) "sockets" }}
-{{- /* kubelet keeps its device-plugins directory in one place, wherever its root is. */}}
-{{- $plugins := or .Values.mock.enabled (not $root) (ne (clean .Values.kubelet.directory) "/var/lib/kubelet") }}
-{{- if $plugins }}
-{{- $_ := set $flags "device-plugins-dir" "/host-device-plugins" }}
-{{- end }}
 {{- if not $root }}
 {{- $_ := set $flags "manager-state-files" false }}
 {{- end }}
@@ -19,7 +14,14 @@
 {{- /* kubelet always makes the first three. The last two need a mount point made for them. */}}
 {{- $optional := list "checkpoints" "pki" }}
 {{- $hidden := concat (list "pods" "plugins" "plugins_registry") $optional }}
-{{- $confined := dict "readOnlyRootFilesystem" true "seccompProfile" (dict "type" "RuntimeDefault") "capabilities" (dict "drop" (list "ALL")) }}
+{{- /* The daemon's requests have room for the copier. Larger ones could preempt a pod in an upgrade. */}}
+{{- $copierResources := dict "requests" (dict "cpu" "0" "memory" "0") "limits" (dict "memory" "64Mi") }}
+{{- $security := .Values.securityContext | default dict }}
+{{- /* kubelet's socket and state files belong to root. */}}
+{{- $confined := dict "runAsUser" 0 "readOnlyRootFilesystem" true "seccompProfile" (dict "type" "RuntimeDefault") "capabilities" (dict "drop" (list "ALL")) }}
+{{- if not .Values.nvml.enabled }}
+{{- $_ := set $confined "allowPrivilegeEscalation" false }}
+{{- end }}
 {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
 {{- $podSecurity := deepCopy (.Values.podSecurityContext | default dict) }}
 {{- with include "topo.scc" . }}
@@ -73,17 +75,35 @@ spec:
       {{- end }}
       {{- if $root }}
       initContainers:
-        # A directory can be covered up only if it exists, and kubelet makes one only for a volume that is used.
-        # This container does nothing, and its user cannot read the keys.
-        - name: mount-points
-          {{- include "topo.image" . | nindent 10 }}
-          args: [--version]
-          resources: {{ toJson .Values.resources }}
-          securityContext: {{ merge (dict "runAsUser" 65534 "runAsGroup" 65534 "allowPrivilegeEscalation" false) $confined | toJson }}
+        # kubelet's root may hold its credentials, so only these two mount it. They copy the state files and
+        # kubelet's config to the daemon: the first before the daemon starts, and the second after each change.
+        {{- range $name := list "first-copy" "copier" }}
+        - name: {{ $name }}
+          {{- include "topo.image" $ | nindent 10 }}
+          command: [python, -m, topo_updater.kubelet.copier, /host-var/lib/kubelet, /copies]
+          {{- if eq $name "first-copy" }}
+          args: [--once]
+          resources: {{ toJson $.Values.resources }}
+          {{- else }}
+          restartPolicy: Always
+          resources: {{ $.Values.kubelet.copierResources | default $copierResources | toJson }}
+          {{- end }}
+          securityContext: {{ mergeOverwrite (deepCopy $confined) $security | toJson }}
           volumeMounts:
+            - {name: copies, mountPath: /copies}
+            # With propagation, so that this pod never keeps another pod's volume mounted.
+            - {name: kubelet, mountPath: /host-var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            # An empty directory covers the other pods' volumes, the CSI drivers' mounts and kubelet's keys.
+            {{- range $hidden }}
+            - {name: empty, mountPath: /host-var/lib/kubelet/{{ . }}, readOnly: true}
+            {{- end }}
+            {{- if eq $name "first-copy" }}
+            # A directory can be covered only if it exists, and kubelet makes one only for a volume that is used.
             {{- range $optional }}
             - {name: host-{{ . }}, mountPath: /mount-points/{{ . }}, readOnly: true}
             {{- end }}
+            {{- end }}
+        {{- end }}
       {{- end }}
       containers:
         - name: topo-updater
@@ -122,33 +142,24 @@ spec:
             timeoutSeconds: 5
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          {{- /* kubelet's socket and state files belong to root. The NVIDIA runtime demands SYS_ADMIN for MIG. */}}
-          {{- $own := ternary (dict "capabilities" (dict "add" (list "SYS_ADMIN"))) (dict "allowPrivilegeEscalation" false) .Values.nvml.enabled }}
+          {{- /* The NVIDIA runtime demands SYS_ADMIN for MIG. */}}
+          {{- $forMig := ternary (dict "capabilities" (dict "add" (list "SYS_ADMIN"))) dict .Values.nvml.enabled }}
           securityContext:
-            {{- mergeOverwrite (dict "runAsUser" 0) (deepCopy $confined) $own (.Values.securityContext | default dict) | toYaml | nindent 12 }}
+            {{- mergeOverwrite (deepCopy $confined) $forMig $security | toYaml | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/topo-updater, readOnly: true}
             - {name: sys, mountPath: /host-sys, readOnly: true}
             {{- if $root }}
-            # The directory, since kubelet replaces its sockets and state files. With propagation, so that
-            # this pod never keeps another pod's volume mounted.
-            - {name: kubelet, mountPath: /host-var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
-            # An empty directory covers the other pods' volumes, the CSI drivers' mounts and kubelet's keys.
-            {{- range $hidden }}
-            - {name: empty, mountPath: /host-var/lib/kubelet/{{ . }}, readOnly: true}
+            - {name: copies, mountPath: /host-var/lib/kubelet, readOnly: true}
             {{- end }}
-            {{- else }}
             - {name: pod-resources, mountPath: /host-var/lib/kubelet/pod-resources, readOnly: true}
-            {{- end }}
             {{- if .Values.kubelet.configDir }}
             - {name: kubelet-config-dir, mountPath: /host-kubelet-config.d, readOnly: true}
             {{- end }}
             {{- if .Values.kubelet.configFile }}
             - {name: kubelet-config, mountPath: /host-kubelet-config{{ if $fileAlone }}/{{ base .Values.kubelet.configFile }}{{ end }}, readOnly: true}
             {{- end }}
-            {{- if $plugins }}
             - {name: device-plugins, mountPath: /host-device-plugins, readOnly: {{ not .Values.mock.enabled }}}
-            {{- end }}
             {{- if .Values.mock.enabled }}
             - {name: dev, mountPath: /host-dev, readOnly: true}
             {{- end }}
@@ -161,22 +172,21 @@ spec:
         {{- $directory := clean .Values.kubelet.directory }}
         {{- if $root }}
         - {name: kubelet, hostPath: {path: {{ $directory | quote }}, type: Directory}}
+        - {name: copies, emptyDir: {medium: Memory}}
         - {name: empty, emptyDir: {}}
         {{- range $optional }}
         - {name: host-{{ . }}, hostPath: {path: {{ printf "%s/%s" $directory . | quote }}, type: DirectoryOrCreate}}
         {{- end }}
-        {{- else }}
-        - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" $directory | quote }}, type: Directory}}
         {{- end }}
+        - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" $directory | quote }}, type: Directory}}
         {{- with .Values.kubelet.configDir }}
         - {name: kubelet-config-dir, hostPath: {path: {{ quote . }}, type: Directory}}
         {{- end }}
         {{- with .Values.kubelet.configFile }}
         - {name: kubelet-config, hostPath: {path: {{ ternary . (dir .) $fileAlone | quote }}, type: {{ ternary "File" "Directory" $fileAlone }}}}
         {{- end }}
-        {{- if $plugins }}
+        {{- /* kubelet keeps this directory in one place, wherever its root is. */}}
         - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
-        {{- end }}
         {{- if .Values.mock.enabled }}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         {{- end }}
