@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.compat.observe_webhook import observe_webhook
 from tests.testbed.api import NODE, NODE_PATH
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.exporter import Exporter
@@ -104,7 +105,8 @@ def record(program, folder):
         result = subprocess.run([program, *arguments], capture_output=True, text=True, check=False)
         (folder / name).write_text(result.stdout)
         statuses[name] = result.returncode
-    for name, content in (("statuses", statuses), ("daemon", observe_daemon(program))):
+    seen = {"statuses": statuses, "daemon": observe_daemon(program), "webhook": observe_webhook(program)}
+    for name, content in seen.items():
         (folder / f"{name}.json").write_text(json.dumps(content, indent=1) + "\n")
 
 

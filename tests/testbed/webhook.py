@@ -33,6 +33,7 @@ class Webhooks:
         kubeconfig: Path | None = None,
         has_balancer: bool = True,
         patience: float = 60,
+        program: Path = TOPO_UPDATER,
     ) -> None:
         """Without the balancer, whose delay would spoil a timing, the first replica gets every request."""
         self._bed = bed
@@ -45,7 +46,7 @@ class Webhooks:
         for https_port in self._https_ports:
             port = free_port()
             command = [
-                *(TOPO_UPDATER, "webhook", f"--kubeconfig={kubeconfig or bed.admin_kubeconfig}"),
+                *(program, "webhook", f"--kubeconfig={kubeconfig or bed.admin_kubeconfig}"),
                 *(f"--url=https://127.0.0.1:{self.port}", f"--https-port={https_port}"),
                 *(f"--port={port}", "--bind-address=127.0.0.1"),
             ]
