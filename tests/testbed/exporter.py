@@ -33,8 +33,10 @@ class Exporter:
             print(f"--- the exporter's log\n{self.log_text()[-6000:]}", file=sys.stderr)
         self._log.close()
 
-    def start(self) -> None:
-        self.process = self._launcher.popen(self._command, self._env, stdout=self._log, stderr=self._log)
+    def start(self, program: Path | None = None) -> None:
+        """`program` is another build, which runs this once with the same arguments."""
+        command = [program, *self._command[1:]] if program else self._command
+        self.process = self._launcher.popen(command, self._env, stdout=self._log, stderr=self._log)
 
     def kill(self) -> None:
         self.process.kill()

@@ -14,7 +14,7 @@ from tests.testbed.waiting import until, until_equal
 
 _CONTROLLERS = (
     "serviceaccount,root-ca-cert-publisher,daemonset,garbagecollector,namespace,nodelifecycle,"
-    "resourceclaim-controller,deployment,replicaset,job,endpoint,endpointslice"
+    "resourceclaim-controller,deployment,replicaset,job,endpoint,endpointslice,disruption"
 )
 _CONTAINERD = """version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]

@@ -42,6 +42,7 @@ class Worker:
         self._bed = bed
         self._folder = bed.folder / f"worker-{number}"
         self._kubelet_dir = self._folder / "var/lib/kubelet"
+        self.device_checkpoint = self._kubelet_dir / "device-plugins/kubelet_internal_checkpoint"
         self._stack = ExitStack()
         self._gpus = {f"gpu-{index}": [index // gpus_per_zone] for index in range(zones * gpus_per_zone)}
         self._daemon_port = 8100 + number
