@@ -5,7 +5,8 @@ READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: help demo test test-long test-neighbours test-vm lint generate fuzz clean bench bench-controller bench-fleet bench-kubectl-topo \
-	bench-nrt-scheduler bench-slot-backlog bench-waves bench-webhook bench-karpenter explain object-agreement plan-agreement slot-agreement soak soak-webhook
+	bench-nrt-scheduler bench-slot-backlog bench-waves bench-webhook bench-karpenter explain object-agreement plan-agreement slot-agreement soak soak-webhook \
+	preemptions
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-21s %s\n", $$1, $$2}' Makefile
@@ -80,6 +81,9 @@ soak: $(READY) ## Half an hour of churn and crashes (root)
 
 soak-webhook: $(READY) ## Half an hour of waves, while the webhook and all around it fail (root)
 	$(BIN)/python -m hack.bench.webhook.soak $(ARGS)
+
+preemptions: $(READY) ## Seeded scenes of preemption, whose evictions an observer judges (root)
+	$(BIN)/python -m hack.bench.preemption $(ARGS)
 
 fuzz: $(READY) ## Fuzz the parsers with new random inputs
 	$(BIN)/pytest -n 2 --hypothesis-profile=fuzz tests/unit/parsing/test_fuzz.py $(ARGS)

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any, Self
 
@@ -149,6 +150,6 @@ def cluster_for_workers() -> Iterator[Cluster]:
 def start_workers(stack: ExitStack, workers: list[Worker], *daemon_flags: str) -> list[Worker]:
     for worker in workers:
         stack.enter_context(worker)
-    for worker in workers:
-        worker.wait_until_ready(*daemon_flags)
+    with ThreadPoolExecutor(len(workers)) as threads:  # each waits up to 10 s for kubelet's next status
+        list(threads.map(lambda worker: worker.wait_until_ready(*daemon_flags), workers))
     return workers

@@ -1,0 +1,210 @@
+"""Judges a scene's history. It shares no code with the product.
+
+1. Each eviction is followed by its preemptor's start on that node, unless something else changed first.
+2. No victim could have been spared.
+3. No budget is broken where another choice on some node would have kept it.
+4. kubelet refuses no pod.
+
+The scheduler acts on a view that may be a little old. So a choice is wrong only if it is wrong in each view
+that the scheduler may have had.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hack.bench.preemption.history import LAG, History, Pod, Pods
+from hack.bench.preemption.room import choices, fits, on_node
+
+IN_VAIN = "evicted in vain"
+NOT_SPARED = "could have been spared"
+BROKEN_BUDGET = "broke a budget"
+REFUSED = "refused by kubelet"
+UNATTRIBUTED = "evicted for an unknown pod"
+RULES = (IN_VAIN, NOT_SPARED, BROKEN_BUDGET, REFUSED, UNATTRIBUTED)
+
+
+@dataclass
+class Preemption:
+    """All that one pod has evicted on one node, until a pod of a higher priority came there."""
+
+    preemptor: Pod
+    node: str
+    victims: list[tuple[float, Pod]] = field(default_factory=list)
+    """With the time of each eviction."""
+
+    @property
+    def began(self) -> float:
+        return self.victims[0][0]
+
+    @property
+    def names(self) -> set[str]:
+        return {victim.name for _, victim in self.victims}
+
+
+class Miss(NamedTuple):
+    rule: str
+    why: str
+    time: float
+    node: str
+    preemption: Preemption | None = None
+
+
+def judge(history: History) -> Iterator[Miss]:
+    for preemption in preemptions(history):
+        for rule, check in ((IN_VAIN, _in_vain), (NOT_SPARED, _not_spared), (BROKEN_BUDGET, _broken_budget)):
+            if why := check(history, preemption):
+                yield Miss(rule, why, preemption.began, preemption.node, preemption)
+    for time, victim in evictions(history):
+        if victim.name not in history.preemptors:
+            yield Miss(UNATTRIBUTED, f"no Event names the preemptor of {victim.name}", time, victim.node)
+    refused = {pod.name: (time, pod) for time, pod in reversed(history.changes) if pod.refusal}
+    for time, pod in refused.values():
+        yield Miss(REFUSED, f"{pod.name}: {pod.refusal}", time, pod.node)
+
+
+def evictions(history: History) -> list[tuple[float, Pod]]:
+    """The scheduler may mark a pod that is terminating anyway. That costs nobody anything."""
+    first: dict[str, tuple[float, Pod]] = {}
+    for time, pod in history.changes:
+        if pod.is_victim or pod.is_terminating:
+            first.setdefault(pod.name, (time, pod))
+    return [(time, pod) for time, pod in first.values() if pod.is_victim and pod.node]
+
+
+def preemptions(history: History) -> list[Preemption]:
+    pods = {pod.name: pod for _, pod in history.changes}
+    found: list[Preemption] = []
+    latest: dict[tuple[str, str], Preemption] = {}
+    for time, victim in evictions(history):
+        if preemptor := pods.get(history.preemptors.get(victim.name, "")):
+            key = (preemptor.name, victim.node)
+            if key not in latest or _overtaken_at(history, latest[key], latest[key].began) < time:
+                latest[key] = Preemption(preemptor, victim.node)
+                found.append(latest[key])
+            latest[key].victims.append((time, victim))
+    return found
+
+
+def has_started(history: History, preemption: Preemption) -> bool:
+    return _started_on(history, preemption.preemptor) == preemption.node
+
+
+def _in_vain(history: History, preemption: Preemption) -> str:
+    preemptor, node = preemption.preemptor, preemption.node
+    views = history.views(preemptor.name, preemption.began)
+    if has_started(history, preemption):
+        again = preemption.names - {pod.name for pod in on_node(views[-1], node)}
+        return f"it had to evict {_listed(again)} too, which came after its first eviction" if again else ""
+    if not any(_would_fit(history, preemptor, node, view) for view in views):
+        return "its victims' end does not let it in"
+
+    lost_at, cause = _room_lost(history, preemption)
+    if _overtaken_at(history, preemption, preemption.began - LAG) <= lost_at:
+        return ""
+    if cause:
+        is_its_companion = cause.app == preemptor.beside
+        return "" if is_its_companion else f"{cause.name} took its room"
+    if other := _started_on(history, preemptor):
+        victims = _victims_of(history, preemptor)
+        is_new_room = not all(fits(preemptor, other, view, history.zones, victims) for view in views)
+        return "" if is_new_room else f"it started on {other}, where nothing had changed"
+    return "" if preemptor.app in history.withdrawn else "it never started, although the room was there"
+
+
+def _not_spared(history: History, preemption: Preemption) -> str:
+    preemptor, zones = preemption.preemptor, history.zones
+    views = history.views(preemptor.name, preemption.began)
+    for node in history.nodes:
+        if all(fits(preemptor, node, view, zones) for view in views):
+            return f"it had room on {node}"
+    spared = {
+        victim.name
+        for time, victim in preemption.victims
+        if all(
+            _fits_beside(history, preemption, victim, view) for view in history.views(preemptor.name, time)
+        )
+    }
+    return f"it would have fitted with {_listed(spared, 'or')} left alive" if spared else ""
+
+
+def _fits_beside(history: History, preemption: Preemption, victim: Pod, pods: Pods) -> bool:
+    """Whether the preemptor fits once its other victims are gone. Those may include terminating pods."""
+    preemptor = preemption.preemptor
+    terminating = {pod.name for pod in pods.values() if pod.is_terminating}
+    others = (preemption.names | (_victims_of(history, preemptor) & terminating)) - {victim.name}
+    return fits(preemptor, preemption.node, pods | {victim.name: victim}, history.zones, others)
+
+
+def _broken_budget(history: History, preemption: Preemption) -> str:
+    def broken_by(victims: Sequence[Pod], allowed: Callable[[list[int]], int]) -> set[str]:
+        counts = Counter(victim.budget for victim in victims if victim.budget)
+        return {
+            budget
+            for budget, count in counts.items()
+            if count > allowed(history.allowed_around(budget, preemption.began))
+        }
+
+    def harmless_choice(view: Pods) -> str:
+        for node in history.nodes:
+            for victims in choices(preemption.preemptor, node, view, history.zones):
+                if not broken_by(victims, min):
+                    return f"{_listed({victim.name for victim in victims}) or 'nobody'} on {node}"
+        return ""
+
+    if broken := broken_by([victim for _, victim in preemption.victims], max):
+        others = list(map(harmless_choice, history.views(preemption.preemptor.name, preemption.began)))
+        if all(others):
+            return f"the budget {_listed(broken)} would have been kept by evicting {others[-1]}"
+    return ""
+
+
+def _victims_of(history: History, preemptor: Pod) -> set[str]:
+    return {victim for victim, name in history.preemptors.items() if name == preemptor.name}
+
+
+def _would_fit(history: History, preemptor: Pod, node: str, pods: Pods) -> bool:
+    """Once all its victims are gone, and all that is terminating anyway."""
+    ending = {pod.name for pod in pods.values() if pod.is_terminating or pod.is_victim}
+    rivals = {
+        pod.name: pod._replace(nominated="")  # each has victims of its own, which may not be marked yet
+        for pod in pods.values()
+        if pod.nominated
+    }
+    return fits(preemptor, node, pods | rivals, history.zones, _victims_of(history, preemptor) | ending)
+
+
+def _room_lost(history: History, preemption: Preemption) -> tuple[float, Pod | None]:
+    """When and by which pod's change the preemptor ceased to fit its node, or else when its wait ended."""
+    preemptor = preemption.preemptor
+    for time, changed, pods in history.replay():
+        if time >= preemption.began:
+            if preemptor.name not in pods or pods[preemptor.name].node:
+                return time, None
+            if not _would_fit(history, preemptor, preemption.node, pods):
+                return time, changed
+    return history.changes[-1][0], None
+
+
+def _overtaken_at(history: History, preemption: Preemption, since: float) -> float:
+    """When a pod that outranks the preemptor was first bound or nominated to its node after that time."""
+    seen = set()
+    for time, pod in history.changes:
+        step = (pod.name, bool(pod.node))
+        if (pod.node or pod.nominated) == preemption.node and step not in seen:
+            seen.add(step)
+            if time > since and pod.priority > preemption.preemptor.priority:
+                return time
+    return math.inf
+
+
+def _started_on(history: History, preemptor: Pod) -> str:
+    return next(
+        (pod.node for _, pod in history.changes if pod.name == preemptor.name and pod.is_admitted), ""
+    )
+
+
+def _listed(names: set[str], word: str = "and") -> str:
+    return f" {word} ".join(sorted(names))
