@@ -2,6 +2,6 @@ apiVersion: v2
 name: topo-updater
 description: Publishes each node's NodeResourceTopology, and advertises mock resources
 # `make generate` takes these two from the package.
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0-dev
+appVersion: 0.3.0-dev
 kubeVersion: ">=1.30.0-0"

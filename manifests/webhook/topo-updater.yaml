@@ -84,7 +84,7 @@ spec:
       nodeSelector: {"kubernetes.io/os":"linux"}
       containers:
         - name: webhook
-          image: topo-updater:0.2.0
+          image: topo-updater:0.3.0-dev
           imagePullPolicy: IfNotPresent
           args:
             - webhook

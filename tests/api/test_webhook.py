@@ -17,8 +17,9 @@ from tests.support.token import is_allowed
 from tests.support.webhook import gpu_holder, object_with, raw_node
 from tests.testbed.api import NRTS, PODS, ApiError
 from tests.testbed.control_plane import MANIFESTS, NAMESPACE
-from tests.testbed.exporter import TOPO_UPDATER
+from tests.testbed.exporter import TOPO_UPDATER, Exporter
 from tests.testbed.pods import limits, pod, unbound
+from tests.testbed.processes import free_port
 from tests.testbed.toolchain import REPO
 from tests.testbed.waiting import until, until_equal
 from tests.testbed.webhook import CONFIGURATIONS, SECRET, Webhooks, secret_is_frozen
@@ -168,6 +169,23 @@ def test_a_deleted_secret_and_a_removed_bundle_are_put_back(bed, webhooks):
     until(lambda: has_term(bed))
 
 
+def test_a_new_replica_gets_ready_without_the_mutating_configuration(bed, webhooks):
+    mutating = bed.api.get(CONFIGURATIONS[0])
+    bed.api.delete(CONFIGURATIONS[0])
+    port = free_port()
+    command = [TOPO_UPDATER, "webhook", f"--kubeconfig={bed.admin_kubeconfig}", "--bind-address=127.0.0.1"]
+    try:
+        with Exporter(
+            bed.launcher, [*command, f"--https-port={free_port()}", f"--port={port}"], port=port
+        ) as new:
+            until(new.is_ready)
+            until(lambda: "no MutatingWebhookConfiguration" in new.log_text())
+    finally:
+        restored = mutating | {"metadata": {"name": mutating["metadata"]["name"]}}
+        bed.api.call("POST", CONFIGURATIONS[0].rpartition("/")[0], restored)
+    until(lambda: has_term(bed))
+
+
 def served_certificate(webhooks):
     return ssl.get_server_certificate(("127.0.0.1", webhooks.port)).encode()
 
@@ -205,7 +223,7 @@ def test_a_replica_that_cannot_renew_the_certificate_serves_the_stored_one(bed, 
     ],
     ids=["text", "deep", "shape", "huge"],
 )
-@pytest.mark.parametrize("path", ["/pods", "/bindings"])
+@pytest.mark.parametrize("path", ["/pods", "/bindings", "/evictions"])
 def test_a_bad_request_gets_a_clear_answer(bed, webhooks, path, body, headers, status):
     trusted = ssl.create_default_context(
         cadata=base64.b64decode(bed.api.get(SECRET)["data"]["ca.crt"]).decode()
@@ -262,6 +280,8 @@ def test_the_tokens_change_only_what_is_ours(bed, webhooks, node):
     events = "/api/v1/namespaces/default/events"
     image = [{"op": "replace", "path": "/spec/containers/0/image", "value": "other"}]
     elsewhere = f"{PODS}/{create(bed, 'elsewhere', 1, nodeName='other')['metadata']['name']}"
+    nominee = f"{PODS}/{create(bed, 'nominee', 1)['metadata']['name']}/status"
+    bed.api.call("PATCH", nominee, {"status": {"nominatedNodeName": "node"}})
     refused = [
         (webhook, "PATCH", here, labels(app="a")),
         (webhook, "PATCH", here, image),
@@ -275,6 +295,16 @@ def test_the_tokens_change_only_what_is_ours(bed, webhooks, node):
         (webhook, "PATCH", CONFIGURATIONS[1], replace_field("clientConfig/url", "https://127.0.0.1:1")),
         (daemon, "PATCH", here, labels(**{LABEL: "1"})),
         (daemon, "PATCH", here, image),
+        (
+            webhook,
+            "PATCH",
+            CONFIGURATIONS[1],
+            [{"op": "add", "path": "/webhooks/1/failurePolicy", "value": "Fail"}],
+        ),
+        (webhook, "PATCH", CONFIGURATIONS[1], [{"op": "remove", "path": "/webhooks/1"}]),
+        (webhook, "PATCH", f"{here}/status", {"status": {"phase": "Failed"}}),
+        (webhook, "PATCH", f"{here}/status", labels(app="a")),
+        (webhook, "PATCH", nominee, {"status": {"nominatedNodeName": "other"}}),
         (daemon, "PATCH", elsewhere, labels(**{LABEL: None})),
         ("", "PATCH", here, labels(**{LABEL: "1"})),
         ("", "PATCH", here, labels(**{SHELVED_LABEL: "true"})),
@@ -292,6 +322,13 @@ def test_the_tokens_change_only_what_is_ours(bed, webhooks, node):
         (webhook, "POST", events, event("WaitingForZone")),
         (webhook, "POST", events, event("FitsNoZone")),
         ("", "POST", PODS, pod("p") | {"metadata": {"name": "p", "labels": {SHELVED_LABEL: "copied"}}}),
+        (webhook, "PATCH", nominee, {"status": {"nominatedNodeName": None}}),
+        (
+            webhook,
+            "PATCH",
+            CONFIGURATIONS[1],
+            [{"op": "add", "path": "/webhooks/1/clientConfig/caBundle", "value": ""}],
+        ),
         (webhook, "PATCH", SECRET, {"data": {"a": ""}}),
         (webhook, "PATCH", CONFIGURATIONS[0], replace_field("clientConfig/caBundle", "")),
         (daemon, "PATCH", here, labels(**{LABEL: None})),

@@ -23,7 +23,7 @@ from topo_updater.config.file import Config
 from topo_updater.findings import Kind
 from topo_updater.mock.record import format_record, parse_record
 from topo_updater.nrt.published import PublishedTopology
-from topo_updater.webhook.stamp import stamp_of
+from topo_updater.webhook.steering.stamp import stamp_of
 
 HERE = Path(__file__).parent
 RELEASES = ["0.1.0", "0.2.0"]

@@ -148,15 +148,9 @@ def test_preemption_takes_the_fewest_pods_of_the_lowest_priority(bed):
     # By the totals alone, the scheduler would keep the oldest of b, d and e. So make b the youngest.
     bed.remove_pod("b")
     place(bed, 0, "b", 1)
-    # A new pod waits only a second for its labels, which a loaded machine may miss. So a twin asks for
-    # them first. It cannot preempt, since it must run beside a pod that does not exist.
-    beside = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "missing"}}}
-    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [beside]}}
-    submit(bed, "twin", 2, priorityClassName="high", affinity=affinity)
-    until_equal(lambda: labelled(bed), {"d", "e"})
     submit(bed, "urgent", 2, priorityClassName="high")
     until_equal(lambda: fate(bed, "urgent"), "worker-0")
-    assert not_terminating(bed) == {"a", "b", "c", "f", "g", "twin", "urgent"}
+    assert not_terminating(bed) == {"a", "b", "c", "f", "g", "urgent"}
 
 
 def test_a_pod_that_one_kind_of_node_never_takes_reaches_another(bed):

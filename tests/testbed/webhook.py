@@ -71,8 +71,11 @@ class Webhooks:
 
     def give_time(self) -> None:
         """Until a replica restarts, the API server waits even for the answers of a loaded machine."""
-        patch = [{"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": AMPLE_TIMEOUT}]
         for path in CONFIGURATIONS:
+            fields = (
+                f"/webhooks/{at}/timeoutSeconds" for at in range(len(self._bed.api.get(path)["webhooks"]))
+            )
+            patch = [{"op": "replace", "path": field, "value": AMPLE_TIMEOUT} for field in fields]
             self._bed.api.call("PATCH", path, patch)
 
     def metric(self, sample: str) -> float:

@@ -20,9 +20,9 @@ from tests.testbed.pods import limits
 from tests.testbed.waiting import until
 from topo_updater.admission.pod_spec import PodManifest, pod_manifest
 from topo_updater.cluster.client import Client
-from topo_updater.explain.dry_run import as_created
-from topo_updater.explain.manifests import read_workloads, with_spec
 from topo_updater.runtime import Clock
+from topo_updater.workloads.dry_run import as_created
+from topo_updater.workloads.manifests import read_workloads, with_spec
 
 SIDECAR = {"name": "proxy", "image": "proxy", "resources": {"limits": {"cpu": "8", "memory": "1Gi"}}}
 
