@@ -56,9 +56,9 @@ def raw_node(name="node", created="2026-01-01T00:00:00Z"):
     return {"metadata": {"name": name, "uid": name, "creationTimestamp": created}, "status": status}
 
 
-def waiting_pod(name, gpus, **spec):
+def waiting_pod(name, gpus, cpus=None, **spec):
     """With the term, as the webhook would have made it."""
-    manifest = unbound(pod(name, limits(gpu=gpus)))
+    manifest = unbound(pod(name, limits(cpus, gpus)))
     term = term_for(shape_of(manifest).digest)
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     manifest["spec"] |= {"affinity": affinity, **spec}

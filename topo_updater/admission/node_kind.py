@@ -54,6 +54,15 @@ class NodeKind(NamedTuple):
                 taken.append(ContainerRequests(part.name, part.role, amounts))
         return taken
 
+    def zone_bound_part(self, shape: Shape) -> Shape:
+        """The shape without the resources that kubelet takes from any zone if it must."""
+        if self.config.policy in STRICT_POLICIES:
+            return shape
+        from_anywhere = {name for name in shape.requests.total() if is_extended(name)}
+        if FULL_PCPUS_ONLY not in self.config.options:
+            from_anywhere.add("cpu")
+        return Shape.of(shape.requests.without_resources(from_anywhere))
+
     def may_refuse_any(self) -> bool:
         """Whether `may_refuse` holds for some shape."""
         may_misalign = self.has_several_zones or bool(self.unevenly_placed)

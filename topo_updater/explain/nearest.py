@@ -3,6 +3,7 @@
 A node's distance is what its best zone and its totals lack, each as a fraction of the request.
 """
 
+import math
 from bisect import insort
 from collections.abc import Sequence
 from dataclasses import replace
@@ -62,17 +63,12 @@ class NearestNodes:
         del self._ranked[_NODES_SEARCHED:]
 
     def report(self, nodes: Sequence[FleetNode], budgets: DisruptionBudgets) -> list[NearNodeV1]:
-        """Takes `self.nodes` with their pods.
-
-        Of nodes that are equally near, those come first where the pod may preempt, and then fewest pods.
-        """
+        """Takes `self.nodes` with their pods, and returns the nearest of them."""
         reports = [
             self._node_report(fleet_node, ranked.short, budgets)
             for fleet_node, ranked in zip(nodes, self._ranked, strict=True)
         ]
-        reports.sort(
-            key=lambda near: (_distance(near["short"]), not near["mayPreempt"], len(near["inTheWay"]))
-        )
+        reports.sort(key=_nearness)
         return reports[:_NODES_SHOWN]
 
     def _shortages(self, node: Candidate, of_kubelet: Sequence[ShortV1]) -> list[ShortV1]:
@@ -104,6 +100,11 @@ class NearestNodes:
             "priority": manifest.priority,
             "mayPreempt": outranks_all and manifest.may_preempt if in_the_way else None,
         }
+
+
+def _nearness(near: NearNodeV1) -> tuple[float, bool, float]:
+    """Of nodes that lack as much, those come first where the pod may preempt, and then with fewest pods."""
+    return _distance(near["short"]), not near["mayPreempt"], len(near["inTheWay"]) or math.inf
 
 
 def _distance(shortages: Sequence[ShortV1]) -> float:

@@ -68,7 +68,7 @@ def test_a_pending_pod_is_told_the_nearest_nodes(bed, fleet, topo, report, monke
         for near in nearest
     ] == [
         ("near", [("node-1", 4, 3)], ["default/b"], True),
-        ("far", [("node-1", 4, 1)], ["default/d", "default/e"], False),
+        ("far", [("node-1", 4, 1)], ["default/c"], False),
     ]
     text = words_of(topo("explain", "pod/polite")[1])
     assert "In its way: default/b (priority 0) It has the priority 10, and may not preempt them." in text

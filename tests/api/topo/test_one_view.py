@@ -107,7 +107,8 @@ def test_they_agree_on_each_node(bed, webhooks, fleet, report):
         add_split_node(fleet, name)
     spoil_objects(bed, fleet)
     explained = {
-        node["node"]: node["pods"][0] for node in report("explain", waiting("pair", limits(gpu=2)))["nodes"]
+        node["node"]: node["pods"][0]
+        for node in report("explain", "--all-nodes", waiting("pair", limits(gpu=2)))["nodes"]
     }
     listed = report("nodes")["nodes"]
     assert {node["node"]: to_the_command(node, explained[node["node"]]) for node in listed} == STANDINGS

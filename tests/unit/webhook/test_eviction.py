@@ -159,6 +159,7 @@ def test_it_has_no_business_with_other_schedulers_or_where_the_zones_decide_noth
     bench.wait("urgent", 2)
     assert (bench.evict("small-0", scheduler="other"), bench.held) == ("skipped", 0)
     bench.publish(*FULL, config=replace(STRICT, policy="none"))
+    bench.wait("urgent", 2, cpus=1)  # its memory could be refused under any policy, but has room
     assert bench.evict("small-0") == "allowed" and bench.labelled() == set()
 
 

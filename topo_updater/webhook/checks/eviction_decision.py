@@ -150,7 +150,7 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
         return by_totals
     if state.refuses_when_empty(pod.shape):
         return Opinion.IN_VAIN
-    if not pod.has_term:  # no label would change the scheduler's choice
+    if not (pod.has_term and state.zones_decide(pod.shape)):  # no label could improve the choice
         return by_totals
     if reading.changes or 0 < reading.behind_for < timings.EVICTION_PATIENCE:
         return Opinion.UNSEEN

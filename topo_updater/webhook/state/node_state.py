@@ -140,6 +140,16 @@ class NodeState(NodeTotals):
                 return False
         return True
 
+    def zones_decide(self, shape: Shape) -> bool:
+        """Whether the zones may decide something about the shape that the totals do not.
+
+        Without a strict policy, a lack of devices or CPUs is one of the totals, which the scheduler sees.
+        """
+        if not self.kind.may_refuse(shape):
+            return False
+        part = self.kind.zone_bound_part(shape)
+        return part == shape or self.totals_take_requests(shape.requests) or self.refuses(part)
+
     def refuses_when_empty(self, shape: Shape) -> bool:
         """Whether kubelet is certain to refuse the shape even if no pod held anything."""
         return self.refuses_without(shape, self.published.holdings)

@@ -31,7 +31,7 @@ def blocking_pods(
 
     The set is empty if kubelet admits the shape now, and if the end of no pod that we may label helps.
     """
-    if not state.kind.may_refuse(shape):
+    if not state.zones_decide(shape):
         return frozenset()
     if preemptor:
         # The scheduler makes room for the nominees too. If the zones cannot take all, it is the lead's turn.

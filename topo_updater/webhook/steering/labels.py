@@ -9,7 +9,7 @@ from topo_updater.webhook.steering.demand import Demand
 def pods_to_label(state: NodeState, demand: Demand, protection: Protection) -> Uids:
     """The pods' short UIDs. A label can get a pod evicted, so there is none where the model is in doubt."""
     shape = demand.shape
-    if not (state.allocatable_takes(shape.requests) and state.kind.may_refuse(shape)):
+    if not (state.allocatable_takes(shape.requests) and state.zones_decide(shape)):
         return frozenset()
     labelled = state.labelled_uids(shape.digest)
     preemptor = lead_preemptor(state, demand.preemptors, shape)
