@@ -226,18 +226,23 @@ def test_kubelet_refuses_no_pod_of_a_burst(bed, mix):
     assert figures["refused"] == 0 and figures["bound"] >= 8
 
 
-def test_with_a_daemon_away_pods_start_as_they_would_without_us(bed):
+def test_while_a_daemon_is_away_only_a_pod_that_kubelet_could_refuse_waits(bed):
+    place(bed, 0, "left", 3)
     daemon = bed.workers[0].daemon
     daemon.kill()
+    here = {"kubernetes.io/hostname": "worker-0"}
     try:
-        for gpus in (1, 2, 3):
-            submit(bed, f"gpus-{gpus}", gpus, nodeSelector={"kubernetes.io/hostname": "worker-0"})
-        for gpus in (1, 2, 3):
-            until_equal(lambda gpus=gpus: fate(bed, f"gpus-{gpus}"), "worker-0")
-        assert bed.webhooks.metric('unknown_total{reason="stale"}') >= 1
+        place(bed, 0, "right", 3)
+        submit(bed, "pair", 2, nodeSelector=here)
+        until_equal(lambda: fate(bed, "pair"), "SchedulerError")
+        bed.remove_pod("left")
+        submit(bed, "single", 1, nodeSelector=here)
+        until_equal(lambda: fate(bed, "single"), "worker-0")
+        assert fate(bed, "pair") == "SchedulerError"
     finally:
         daemon.start()
         until(daemon.is_ready)
+    until_equal(lambda: fate(bed, "pair"), "worker-0")
 
 
 @pytest.mark.long

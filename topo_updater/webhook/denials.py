@@ -7,7 +7,7 @@ pod itself what another has denied, also after a restart.
 import re
 
 _NO_ROOM_MARK = "topo-updater:"
-_KEPT_ROOM = re.compile(r"(\S+) is still admitting other pods; the pod keeps its room there")
+_KEPT_ROOM = re.compile(r"the pod keeps its room on (\S+) and")
 _PUT_OFF = re.compile(r"the preemption on (\S+) is put off")
 
 
@@ -28,8 +28,17 @@ def no_object_yet(node_name: str) -> str:
 
 def busy(node_name: str, *, is_nominated: bool) -> str:
     """The denial of a binding that has waited too long for earlier pods."""
-    outcome = "keeps its room there, and is" if is_nominated else "is"
-    return f"{node_name} is still admitting other pods; the pod {outcome} tried again"
+    return f"{node_name} is still admitting other pods; {_next_try(node_name, is_nominated)}"
+
+
+def stale(node_name: str, *, is_nominated: bool) -> str:
+    """The denial of a binding to a node whose daemon or kubelet has just gone away."""
+    return f"the zones of {node_name} are not known just now; {_next_try(node_name, is_nominated)}"
+
+
+def _next_try(node_name: str, is_nominated: bool) -> str:
+    kept = f"keeps its room on {node_name} and " if is_nominated else ""
+    return f"the pod {kept}is tried again"
 
 
 def node_of_kept_room(message: str) -> str:

@@ -1,6 +1,8 @@
 """The webhook and `kubectl topo` read the same nodes on a real API server, and must agree on each."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -86,6 +88,8 @@ def to_the_webhook(bed, webhooks, node):
     try:
         bed.api.call("POST", f"{PODS}/{name}/binding", {"metadata": {"name": name}, "target": {"name": node}})
     except ApiError as error:
+        if "are not known just now" in str(error):
+            return "stale"
         return "current" if "would refuse the pod" in str(error) else "busy"
     finally:
         bed.api.delete(f"{PODS}/{name}", grace=0)
@@ -112,8 +116,14 @@ def test_they_agree_on_each_node(bed, webhooks, fleet, report):
     }
     listed = report("nodes")["nodes"]
     assert {node["node"]: to_the_command(node, explained[node["node"]]) for node in listed} == STANDINGS
-    for name, standing in STANDINGS.items():
-        until_equal(lambda name=name: to_the_webhook(bed, webhooks, name), standing)
+    with ThreadPoolExecutor(len(STANDINGS)) as threads:  # a binding to a stale node is held for seconds
+
+        def ask_about_each():
+            return dict(
+                zip(STANDINGS, threads.map(partial(to_the_webhook, bed, webhooks), STANDINGS), strict=True)
+            )
+
+        until_equal(ask_about_each, STANDINGS)
 
     fleet.create(waiting("pair", limits(gpu=2)))
     nearest = report("explain", "pod/pair")["nearest"]

@@ -40,6 +40,21 @@ def stale(rig):
     rig.clock.sleep(timings.OBJECT_LAG + 1)
 
 
+def stale_for_long(rig):
+    stale(rig)
+    rig.clock.sleep(timings.DAEMON_WAIT)
+
+
+def stale_with_a_nominee(rig):
+    stale(rig)
+    rig.put_pod(also_nominated(waiting_pod("preemptor", 4)))
+
+
+def nominated_after_us(rig):
+    rig.run_pods([gpu_holder("left", 0, 1), gpu_holder("right", 4, 5, 6, 7)])
+    rig.put_pod(also_nominated(waiting_pod("preemptor", 2, priority=5)))
+
+
 def in_flight(gpus, *names):
     def scene(rig):
         rig.add_node()
@@ -101,7 +116,11 @@ CASES = {
         {"object_awaited_for": timings.FIRST_OBJECT_WAIT},
         "ANSWER unknown",
     ),
-    "a stale object": (stale, PAIR, {}, "ANSWER unknown"),
+    "a daemon that has just gone": (stale, PAIR, {}, "WAIT busy"),
+    "the same for a pod that always fits": (stale, SINGLE, {"is_at_risk": False}, "ANSWER skipped"),
+    "the same beside a nominee": (stale_with_a_nominee, SINGLE, {"is_at_risk": False}, "WAIT busy"),
+    "a daemon that stays away": (stale_for_long, PAIR, {}, "ANSWER unknown"),
+    "a nominee whose victims are yet to come": (nominated_after_us, SINGLE, {}, "RECORD fits"),
     "another shape in flight": (in_flight(3, "a"), PAIR, {}, "WAIT busy"),
     "equal pods in flight": (in_flight(2, "a", "b", "c"), PAIR, {}, "RECORD fits"),
     "too many equal pods in flight": (in_flight(2, "a", "b", "c", "d"), PAIR, {}, "WAIT busy"),

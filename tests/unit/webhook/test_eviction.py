@@ -114,7 +114,38 @@ def test_a_pod_that_claims_the_node_and_needs_the_victim_is_believed(bench):
 def test_it_waits_for_a_preemptor_that_the_watch_has_not_brought(bench):
     assert bench.evict("small-0", meanwhile=(0.3, lambda: bench.wait("urgent", 2))) == "put-off"
     bench.delete_pod("urgent")
-    assert (bench.evict("small-0"), bench.held) == ("unknown", timings.POD_WATCH_WAIT)
+    assert (bench.evict("small-0"), bench.held) == ("put-off", timings.POD_WATCH_WAIT)
+    bench.clock.sleep(timings.EVICTION_PATIENCE)
+    assert bench.evict("small-0") == "unknown"
+
+
+def test_one_preemptors_wait_does_not_use_up_the_patience_for_the_next(bench):
+    bench.protected = {"big-0"}
+    bench.wait("first", 2, status=NOMINATED)
+    assert bench.evict("small-0") == "put-off"
+    bench.world.run(timings.EVICTION_PATIENCE)
+    bench.delete_pod("first")
+    bench.wait("second", 2, status=NOMINATED)
+    assert bench.evict("small-0") == "put-off"
+
+
+def test_a_victim_is_not_evicted_for_a_pod_that_has_moved_on_to_another_node(bench):
+    bench.wait("urgent", 2, status={"nominatedNodeName": "other"})
+    assert bench.evict("big-1") == "put-off"
+
+
+def test_a_pod_that_seems_to_fit_already_gets_its_victim_at_the_second_try(bench):
+    bench.delete_pod("big-1")
+    bench.publish(FULL[0], FULL[1], FULL[3])
+    bench.wait("urgent", 2, status=NOMINATED)
+    assert [bench.evict("small-0") for _ in range(2)] == ["put-off", "allowed"]
+
+
+def test_a_further_victim_is_allowed_once_the_labelled_ones_are_evicted(bench):
+    bench.wait("urgent", 2, status=NOMINATED)
+    bench.evict("small-0")
+    bench.world.run(timings.LABELS_SEEN + 0.1)
+    assert bench.evict("small-1", meanwhile=(0.05, lambda: bench.preempt("big-0"))) == "allowed"
 
 
 @pytest.mark.parametrize("daemon", ["running", "absent", "crashed"])
@@ -151,7 +182,7 @@ def test_it_waits_for_an_object_that_is_behind_but_not_for_ever(bench):
     assert bench.evict("big-0") == "put-off"
     assert bench.evict("big-0", meanwhile=(0.5, lambda: bench.publish(*FULL[:3]))) == "allowed"
     bench.delete_pod("small-0")
-    bench.clock.sleep(timings.EVICTION_PATIENCE)
+    bench.clock.sleep(timings.DAEMON_WAIT)
     assert bench.evict("big-0") == "unknown"
 
 

@@ -48,12 +48,13 @@ def test_a_label_goes_when_another_pods_end_makes_room(rig):
     assert rig.labelled(after=0) == set()
 
 
-def test_a_stale_object_has_no_label(rig):
+def test_a_label_outlasts_a_restart_of_the_daemon_but_not_its_absence(rig):
     rig.deny(waiting_pod("pair", 2))
     assert rig.labelled() == {"left"}
     rig.put_pod(waiting_pod("unshown", 1, nodeName="node"), "Running")
     assert rig.labelled() == {"left"}
-    assert rig.labelled(after=timings.OBJECT_LAG) == set()
+    assert rig.labelled(after=timings.DAEMON_WAIT - 2) == {"left"}
+    assert rig.labelled(after=2) == set()
 
 
 def test_a_label_that_a_pods_end_makes_false_goes_before_the_object_shows_that(rig):

@@ -5,7 +5,8 @@ only if no pod of another shape is on its way to the same node. So a binding wai
 shows all earlier changes, and is then recorded on the object as in flight. Pods of one shape need not wait
 for each other, as long as the node is certain to take them all.
 
-Whenever the check cannot be sure, it allows the binding. The cluster is then as it would be without us.
+Where the check cannot be sure, it waits briefly for a daemon that is starting or is being replaced. Then it
+allows the binding, and the cluster is as it would be without us.
 """
 
 from collections.abc import Sequence
@@ -90,6 +91,9 @@ def screen(facts: Facts) -> Step | None:
     reading = facts.reading
     if reading.state:
         return None if reading.state.taken_by(facts.pod.shape) else Step(Action.ANSWER, SKIPPED)
+    if _awaits_daemon(facts):
+        denial = denials.stale(facts.node_name, is_nominated=facts.pod.nominated_node == facts.node_name)
+        return Step(Action.WAIT, Decision("busy", denial))
     if not facts.is_at_risk:
         return Step(Action.ANSWER, SKIPPED)
     if _awaits_first_object(facts):
@@ -126,6 +130,15 @@ def decide(facts: Facts) -> Step:
 def busy(pod: WatchedPod, node_name: str) -> Decision:
     """The decision for a binding whose time has run out behind earlier pods."""
     return Decision("busy", denials.busy(node_name, is_nominated=pod.nominated_node == node_name))
+
+
+def _awaits_daemon(facts: Facts) -> bool:
+    """Whether the binding could do harm on a node that will most likely be known again soon."""
+    state = facts.reading.last_state
+    if not (state and facts.reading.awaits_daemon and state.taken_by(facts.pod.shape)):
+        return False
+    others = (nominee for nominee in state.nominees if nominee.priority >= facts.pod.priority)
+    return any(state.kind.may_refuse(pod.shape) for pod in (facts.pod, *others))
 
 
 def _awaits_first_object(facts: Facts) -> bool:
@@ -211,7 +224,9 @@ def _takes_room_of_a_nominee(pod: WatchedPod, state: NodeState) -> bool:
     nominees = _protected_nominees(pod, state)
     if not nominees:
         return False
-    ending = state.terminating_holders()
+    ending = [uid for uid, other in state.pods.items() if other.terminating]
+    if not state.totals_take([pod, *nominees], ending):
+        return False  # the scheduler placed this pod first, so the victims that are yet to come allow for it
     with_room: list[Shape] = []
     for nominee in nominees:
         if state.is_certain_to_admit([*with_room, nominee.shape], ending):

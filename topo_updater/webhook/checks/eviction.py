@@ -34,17 +34,15 @@ class EvictionCheck:
         self._clock = informers.client.clock
         self._demands = demands
         self._model_threads = model_threads
-        self._put_off_nodes = FirstSeen(forgets_after=timings.EVICTION_MEMORY)
+        self._put_off = FirstSeen(forgets_after=timings.EVICTION_MEMORY)
 
     async def check(self, eviction: Eviction) -> Decision:
         """Decides within the time that the API server gives us."""
         asked_at = self._clock.now()
         victim = eviction.victim
         decision = self._screen(eviction) or await self._hold(victim, asked_at)
-        if decision.result == "put-off":
-            self._put_off_nodes.note(victim.node_name, asked_at)
-        elif decision.result == "allowed":
-            self._put_off_nodes.forget(victim.node_name)
+        for uid in decision.timed_uids:
+            self._put_off.note((victim.node_name, uid), asked_at)
 
         metrics.EVICTIONS.labels(decision.result).inc()
         if decision.result != "skipped":
@@ -86,5 +84,5 @@ class EvictionCheck:
             waiting=self._index.waiting_pods(),
             protection=self._informers.protection(),
             asked_at=asked_at,
-            put_off_for=self._put_off_nodes.age(victim.node_name, asked_at),
+            put_off_for=lambda uid: self._put_off.age((victim.node_name, uid), asked_at),
         )

@@ -12,7 +12,7 @@ objection lasts for ever, unless the eviction would be in vain for each pod that
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -52,6 +52,8 @@ class Decision(NamedTuple):
     """The decision stands once the review is so many seconds old. Until then, news may change it."""
     preemptors: Sequence[WatchedPod] = ()
     """The pods with the term for which the eviction is denied. They need labels."""
+    timed_uids: Sequence[str] = ()
+    """The pods for which this denial counts towards `Facts.put_off_for`."""
 
     @property
     def is_denial(self) -> bool:
@@ -69,8 +71,8 @@ class Facts(NamedTuple):
     protection: Protection
     asked_at: float
     """When the review came. The scheduler had chosen by then, so later labels make its choice no better."""
-    put_off_for: float = 0
-    """The seconds for which we have been denying evictions on this node, with none allowed in between."""
+    put_off_for: Callable[[str], float]
+    """Given a pod's UID, the seconds for which we have been putting off its evictions on this node."""
 
 
 def screen(reading: Reading) -> Decision | None:
@@ -88,13 +90,17 @@ def decide(facts: Facts) -> Decision:
     state = facts.reading.last_state
     assert state
     opinions = [(pod, _opinion(pod, state, facts)) for pod in _suspects(state, facts)]
-    if not opinions:  # every eviction has a preemptor, so our watch has yet to bring it
-        return Decision("unknown", "no-preemptor", hold=timings.POD_WATCH_WAIT)
+    if not opinions:
+        return _without_suspects(state, facts)
 
     def holding(*wanted: Opinion) -> list[WatchedPod]:
         return [pod for pod, opinion in opinions if opinion in wanted]
 
-    if any(pod.claimed_node == state.name or _is_critical(pod) for pod in holding(Opinion.NEEDED)):
+    def claiming(pods: Sequence[WatchedPod]) -> list[WatchedPod]:
+        return [pod for pod in pods if pod.claimed_node == state.name]
+
+    needing = holding(Opinion.NEEDED)
+    if claiming(needing) or any(map(_is_critical, needing)):
         return Decision("allowed")
     objecting = holding(Opinion.TOO_EARLY, Opinion.UNSEEN, Opinion.IN_VAIN)
     if not objecting:
@@ -102,14 +108,31 @@ def decide(facts: Facts) -> Decision:
             return Decision("unknown", facts.reading.unknown, hold=timings.EVICTION_SETTLE)
         return Decision("allowed", hold=timings.EVICTION_SETTLE)
 
-    may_help = holding(Opinion.TOO_EARLY, Opinion.UNSEEN) or any(
-        _is_stuck_claimant(pod, state) for pod in holding(Opinion.POSSIBLE)
-    )
-    if may_help and facts.put_off_for >= timings.EVICTION_PATIENCE:
-        return Decision("unknown", "out-of-patience")
-    hold = timings.EVICTION_HOLD_FOR_OBJECT if holding(Opinion.UNSEEN) else timings.EVICTION_HOLD
+    # A claimant that only waits for its victims to end is not the one whom we keep waiting.
+    bystanders = [] if state.preempted_uids() else claiming(holding(Opinion.POSSIBLE))
+    hopeful = [*holding(Opinion.TOO_EARLY, Opinion.UNSEEN), *bystanders]
     steered = [pod for pod in objecting if pod.has_term]
-    return Decision("put-off" if may_help else "in-vain", hold=hold, preemptors=steered)
+    if not hopeful:
+        return Decision("in-vain", hold=timings.EVICTION_HOLD, preemptors=steered)
+    hold = timings.EVICTION_HOLD_FOR_OBJECT if holding(Opinion.UNSEEN) else timings.EVICTION_HOLD
+    return _put_off(facts, claiming(hopeful), hold)._replace(preemptors=steered)
+
+
+def _put_off(facts: Facts, claimants: Sequence[WatchedPod], hold: float) -> Decision:
+    """Denies the eviction, unless the claimants have waited long enough. Without any, the victim counts."""
+    uids = [pod.uid for pod in claimants or [facts.victim]]
+    has_waited = all(facts.put_off_for(uid) >= timings.EVICTION_PATIENCE for uid in uids)
+    if has_waited and not facts.reading.awaits_daemon:
+        return Decision("unknown", "out-of-patience")
+    return Decision("put-off", hold=hold, timed_uids=uids)
+
+
+def _without_suspects(state: NodeState, facts: Facts) -> Decision:
+    """Our watch has yet to bring the preemptor, or that has meanwhile been bound or deleted."""
+    outranking = [pod for pod in state.claimants if pod.priority > facts.victim.priority]
+    if any(not state.allocatable_takes(pod.requests) for pod in outranking):  # DRA may serve it
+        return Decision("unknown", "model")
+    return _put_off(facts, outranking, timings.POD_WATCH_WAIT)
 
 
 def _suspects(state: NodeState, facts: Facts) -> list[WatchedPod]:
@@ -152,14 +175,17 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
         return Opinion.IN_VAIN
     if not (pod.has_term and state.zones_decide(pod.shape)):  # no label could improve the choice
         return by_totals
-    if reading.changes or 0 < reading.behind_for < timings.EVICTION_PATIENCE:
+    if reading.changes or reading.awaits_daemon:
         return Opinion.UNSEEN
     if reading.state is None:
         return by_totals
     try:
-        return _opinion_by_zones(group, state, facts, by_totals)
+        opinion = _opinion_by_zones(group, state, facts, by_totals)
     except UndecidedError:
         return by_totals
+    # The scheduler may try a pod again while we hold its last victim, and choose another node.
+    has_moved_on = pod.claimed_node not in ("", state.name)
+    return Opinion.TOO_EARLY if has_moved_on and opinion is not Opinion.IN_VAIN else opinion
 
 
 def _opinion_by_zones(
@@ -181,7 +207,9 @@ def _opinion_by_zones(
     if not labelled and labels_age >= timings.LABELS_SEEN:
         # The scheduler has chosen by itself. Where that choice works, it stands.
         if zones_admit(frozenset()):
-            return by_totals
+            # It may have counted a pod whose binding we were about to deny. A second look shows that.
+            is_first_look = facts.put_off_for(pod.uid) == 0 and pod.claimed_node == state.name and not gone
+            return Opinion.TOO_EARLY if by_totals is Opinion.POSSIBLE and is_first_look else by_totals
         if zones_admit(frozenset([victim])) and totals_take(frozenset([victim])):
             return Opinion.NEEDED
 
@@ -195,8 +223,9 @@ def _opinion_by_zones(
         return Opinion.TOO_EARLY
     if victim in labelled or not totals_take(labelled):
         return Opinion.NEEDED
-    # A scheduler that is slow to see the labels would name such a victim too.
-    return Opinion.POSSIBLE if labels_age >= timings.LABELS_TRUSTED else Opinion.TOO_EARLY
+    # A scheduler that is slow to see the labels would name such a victim too, but not all labelled ones.
+    has_seen_labels = labels_age >= timings.LABELS_TRUSTED or labelled <= gone
+    return Opinion.POSSIBLE if has_seen_labels else Opinion.TOO_EARLY
 
 
 def _labels_age(pod: WatchedPod, facts: Facts) -> float:
@@ -207,8 +236,3 @@ def _labels_age(pod: WatchedPod, facts: Facts) -> float:
 def _is_critical(pod: WatchedPod) -> bool:
     """The node may depend on such a pod, so it does not have to claim the node first."""
     return pod.priority >= CRITICAL_PRIORITY
-
-
-def _is_stuck_claimant(pod: WatchedPod, state: NodeState) -> bool:
-    """Whether the pod has claimed the node, and is not just waiting for victims to end."""
-    return pod.claimed_node == state.name and not state.preempted_uids()

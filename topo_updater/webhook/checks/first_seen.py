@@ -7,7 +7,7 @@ _MAX_KEYS = 10_000
 
 
 class FirstSeen:
-    """The times belong to one thread. Past a limit, the keys that were noted longest ago are forgotten."""
+    """One thread notes, and any may ask. Past a limit, the keys that were noted longest ago are forgotten."""
 
     def __init__(self, forgets_after: float = float("inf")) -> None:
         """A key that has not been noted for `forgets_after` seconds starts anew."""
@@ -25,7 +25,3 @@ class FirstSeen:
         self._first_and_last.move_to_end(key)
         if len(self._first_and_last) > _MAX_KEYS:
             self._first_and_last.popitem(last=False)
-
-    def forget(self, key: Hashable) -> None:
-        """Makes the key start anew."""
-        self._first_and_last.pop(key, None)

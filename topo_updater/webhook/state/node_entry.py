@@ -38,8 +38,8 @@ class Reading(NamedTuple):
     """The totals are None if the cluster has no such Node."""
     changes: tuple[Change, ...] = ()
     """What the node's object does not show yet."""
-    behind_for: float = 0
-    """For how many seconds the object has lacked a start or an end of a pod."""
+    awaits_daemon: bool = False
+    """Whether the object has gone stale only lately, as when its daemon is replaced or kubelet restarts."""
     preempted_at: float = -math.inf
     """When a victim of the scheduler last began to terminate here."""
     relabelled_at: Mapping[str, float] = _NO_TIMES
@@ -87,6 +87,8 @@ class NodeEntry:
     # `conclude` derives these from the fields above.
     standing: Standing = Standing.MISSING
     totals: NodeTotals | None = None
+    stale_since: float | None = None
+    """The time is None while nothing but its lag can make the object stale."""
     unshown_since: Mapping[Change, float] = field(default_factory=lambda: _NO_LAG)
 
     @property
@@ -138,10 +140,10 @@ class NodeEntry:
 
     def change_claimant(self, before: WatchedPod | None, after: WatchedPod | None) -> None:
         """Takes two versions of a waiting pod. Either is None if the pod did not claim this node then."""
-        claimants = [pod for pod in self.claimants if pod is not before]
-        if after:
-            claimants.append(after)
-        self.claimants = sorted(claimants, key=_turn)
+        claimants = list(self.claimants)
+        place = next((at for at, pod in enumerate(claimants) if pod is before), len(claimants))
+        claimants[place : place + 1] = [after] if after else []
+        self.claimants = sorted(claimants, key=lambda pod: -pod.priority)
 
     def conclude(self, now: float) -> None:
         """Judges the object anew. It must follow each change."""
@@ -157,6 +159,10 @@ class NodeEntry:
             released_uids=self.released_uids,
         )
         self.standing = belief.standing
+        if belief.standing is not Standing.STALE:
+            self.stale_since = None
+        elif self.stale_since is None:
+            self.stale_since = min(self.unshown_since.values(), default=now)
         since = {change: self.unshown_since.get(change, now) for change in belief.changes}
         self.unshown_since = since or _NO_LAG
 
@@ -176,8 +182,10 @@ class NodeEntry:
         changes: tuple[Change, ...] = ()
         if standing in (Standing.CURRENT, Standing.BEHIND):
             changes = (*self._allowed_but_unbound(now, find_pod), *ages)
-        behind_for = max(ages.values(), default=0)
-        return Reading(standing, self.totals, changes, behind_for, self.preempted_at, self.relabelled_at)
+        stale_for = max(ages.values(), default=0) if self.stale_since is None else now - self.stale_since
+        is_modelled = isinstance(self.totals, NodeState)
+        awaits_daemon = standing is Standing.STALE and is_modelled and stale_for < timings.DAEMON_WAIT
+        return Reading(standing, self.totals, changes, awaits_daemon, self.preempted_at, self.relabelled_at)
 
     def _allowed_but_unbound(self, now: float, find_pod: FindPod) -> Iterator[Change]:
         assert self.published
@@ -204,9 +212,3 @@ class NodeEntry:
                 digest: at for digest, at in self.relabelled_at.items() if now - at < timings.LABELS_TRUSTED
             }
             self.relabelled_at = recent | dict.fromkeys(digests, now)
-
-
-def _turn(pod: WatchedPod) -> tuple[int, str, str]:
-    """The order of the scheduler's queue."""
-    assert pod.waiting
-    return -pod.priority, pod.waiting.created, pod.uid

@@ -1,6 +1,6 @@
 """One node at one moment, and what the model of admission says about it."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -165,6 +165,10 @@ class NodeState(NodeTotals):
             if nominee.uid != pod.uid and nominee.priority >= pod.priority
             if not self.refuses_when_empty(nominee.shape)
         ]
+
+    def ended_holders(self) -> Set[str]:
+        """The short UIDs of the pods that have ended, and that the object still shows."""
+        return self.published.holdings.keys() - self.pods.keys()
 
     def terminating_holders(self) -> list[str]:
         """The pods whose holdings may be free at any moment."""

@@ -20,7 +20,7 @@ class NodeTotals:
     pods: Mapping[str, WatchedPod]
     """The pods that are bound here and have not finished, by their short UIDs."""
     claimants: Sequence[WatchedPod]
-    """The waiting pods that have preempted here or have tried to. The highest priority comes first."""
+    """The waiting pods that have preempted here or have tried to, by priority and then by their arrival."""
 
     @property
     def nominees(self) -> list[WatchedPod]:

@@ -16,7 +16,6 @@ import structlog
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.problems import explain_error
 from topo_updater.findings import Finding
-from topo_updater.fleet.lag import Stage
 from topo_updater.runtime import Manager, RateLimiter, RetryError, Stopwatch, Value, timings
 from topo_updater.webhook import metrics
 from topo_updater.webhook.state.informers import WebhookInformers
@@ -151,7 +150,7 @@ class Labeller:
         )
         may_renew = reading.state is not None and not reading.changes
         renews = self._is_renewal_due(name, is_outdated) and may_renew
-        if reading.changes or is_outdated:
+        if reading.changes or reading.awaits_daemon or is_outdated:
             self._due_at[name] = self._clock.now() + timings.LABEL_RECHECK
         writes = [
             (pod, changes) for pod in pods if (changes := _changes(pod, wanted[pod.uid], stamp, renews))
@@ -212,14 +211,15 @@ def _wanted_labels(
     in_grace: Set[str],
     protection: Protection,
 ) -> dict[str, set[str]]:
-    """The digests that each pod must have, by its UID. A node that is unknown or stale gets none."""
+    """The digests that each pod must have, by its UID. A node that stays unknown gets none."""
     wanted = {pod.uid: set(pod.blocks.keys() & in_grace) for pod in pods}
-    if reading.state and reading.changes:
+    last_state = reading.last_state
+    if last_state and (reading.changes or reading.awaits_daemon):
         # The verdicts will be known in a moment. A label stays until then, unless it may be false already.
-        ended = [change.short_uid for change in reading.changes if change.stage == Stage.RELEASE]
+        ended = last_state.ended_holders()
         for pod in pods:
             for digest in pod.blocks.keys() & demands.keys():
-                if reading.state.refuses_without(demands[digest].shape, ended):
+                if last_state.refuses_without(demands[digest].shape, ended):
                     wanted[pod.uid].add(digest)
     elif reading.state:
         for digest, demand in demands.items():

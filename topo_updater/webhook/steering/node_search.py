@@ -43,11 +43,14 @@ class NodeSearch:
             reading = self._index.read(name)
             if reading.totals and self._condition(reading, pod):
                 yield reading.totals
-            elif not reading.changes:  # or else its object may go stale, which is no event
+            elif not (reading.changes or reading.awaits_daemon):  # or else time alone may change the answer
                 candidates.remove(name)
 
 
 def may_have_room(reading: Reading, pod: WatchedPod) -> bool:
     """Whether the node is open to a waiting pod, and kubelet is not known to refuse it."""
     assert reading.totals
-    return reading.totals.is_open_to(pod) and not (reading.state and reading.state.refuses(pod.shape))
+    if not reading.totals.is_open_to(pod):
+        return False
+    state = reading.last_state if reading.awaits_daemon else reading.state
+    return not (state and state.refuses_without(pod.shape, state.ended_holders()))
