@@ -16,7 +16,7 @@ from tests.testbed.cluster import why_no_kubelet
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     amount = parser.add_mutually_exclusive_group()
-    amount.add_argument("--preemptions", type=int, default=100, help="it begins no scene after so many")
+    amount.add_argument("--preemptions", type=int, default=100, help="it judges at least so many")
     amount.add_argument("--seeds", type=int, nargs="+", help="it plays just these scenes")
     amount.add_argument("--judge", type=Path, metavar="LOGS", help="it judges an earlier run again")
     parser.add_argument("--first-seed", type=int, default=1)

@@ -24,6 +24,7 @@ BROKEN_BUDGET = "broke a budget"
 REFUSED = "refused by kubelet"
 UNATTRIBUTED = "evicted for an unknown pod"
 RULES = (IN_VAIN, NOT_SPARED, BROKEN_BUDGET, REFUSED, UNATTRIBUTED)
+_LONGEST_BINDING = 5
 
 
 @dataclass
@@ -94,10 +95,11 @@ def has_started(history: History, preemption: Preemption) -> bool:
 
 def _in_vain(history: History, preemption: Preemption) -> str:
     preemptor, node = preemption.preemptor, preemption.node
-    views = history.views(preemptor.name, preemption.began)
+    views = _views(history, preemptor, preemption.began)
+    if again := preemption.names - {pod.name for pod in on_node(views[-1], node)}:
+        return f"it had to evict {_listed(again)} too, which came after its first eviction"
     if has_started(history, preemption):
-        again = preemption.names - {pod.name for pod in on_node(views[-1], node)}
-        return f"it had to evict {_listed(again)} too, which came after its first eviction" if again else ""
+        return ""
     if not any(_would_fit(history, preemptor, node, view) for view in views):
         return "its victims' end does not let it in"
 
@@ -116,16 +118,14 @@ def _in_vain(history: History, preemption: Preemption) -> str:
 
 def _not_spared(history: History, preemption: Preemption) -> str:
     preemptor, zones = preemption.preemptor, history.zones
-    views = history.views(preemptor.name, preemption.began)
+    views = _views(history, preemptor, preemption.began)
     for node in history.nodes:
         if all(fits(preemptor, node, view, zones) for view in views):
             return f"it had room on {node}"
     spared = {
         victim.name
         for time, victim in preemption.victims
-        if all(
-            _fits_beside(history, preemption, victim, view) for view in history.views(preemptor.name, time)
-        )
+        if all(_fits_beside(history, preemption, victim, view) for view in _views(history, preemptor, time))
     }
     return f"it would have fitted with {_listed(spared, 'or')} left alive" if spared else ""
 
@@ -155,10 +155,25 @@ def _broken_budget(history: History, preemption: Preemption) -> str:
         return ""
 
     if broken := broken_by([victim for _, victim in preemption.victims], max):
-        others = list(map(harmless_choice, history.views(preemption.preemptor.name, preemption.began)))
+        others = list(map(harmless_choice, _views(history, preemption.preemptor, preemption.began)))
         if all(others):
             return f"the budget {_listed(broken)} would have been kept by evicting {others[-1]}"
     return ""
+
+
+def _views(history: History, preemptor: Pod, evicted_at: float) -> list[Pods]:
+    """The scheduler counts a pod on its node from the moment that it chooses, and we only from the binding.
+
+    So a last view has each waiting pod that had room on a node then, and was bound there soon afterwards.
+    """
+    views = history.views(preemptor.name, evicted_at)
+    assumed = dict(views[-1])
+    for time, pod in history.changes:
+        was_waiting = pod.name in assumed and not assumed[pod.name].node and pod.name != preemptor.name
+        is_bound_soon = pod.node and evicted_at <= time <= evicted_at + _LONGEST_BINDING
+        if was_waiting and is_bound_soon and fits(pod, pod.node, assumed, history.zones):
+            assumed[pod.name] = pod
+    return [*views, assumed]
 
 
 def _victims_of(history: History, preemptor: Pod) -> set[str]:

@@ -38,19 +38,22 @@ class Outcome:
 
 
 def run(seeds: Iterable[int], pools: int, logs: Path, has_webhook: bool = True, enough: int = 0) -> Outcome:
-    """It begins no further scene once it has seen `enough` preemptions, unless that is 0."""
+    """Once it has judged `enough` preemptions, unless that is 0, the running scenes end early."""
     outcome = Outcome()
     lock = threading.Lock()
     remaining = iter(seeds)
 
+    def is_enough() -> bool:
+        return 0 < enough <= outcome.counts["preemptions"]
+
     def next_seed() -> int | None:
         with lock:
-            return None if 0 < enough <= outcome.counts["preemptions"] else next(remaining, None)
+            return None if is_enough() else next(remaining, None)
 
     def play_on(pool: Pool) -> None:
         for seed in iter(next_seed, None):
             try:
-                history = Scene(pool, seed).play()
+                history = Scene(pool, seed).play(is_enough)
             except OSError as error:  # its pods are still there, so the pool is of no further use
                 outcome.errors.append(f"seed {seed} on {pool.name}: {error}")
                 print(f"ERROR in {outcome.errors[-1]}", flush=True)

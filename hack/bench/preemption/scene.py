@@ -7,6 +7,7 @@ scheduler has put the residents, so two runs of a seed are alike, but not equal.
 import random
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing, suppress
 from copy import deepcopy
 
@@ -41,22 +42,25 @@ class Scene:
         self._rng = random.Random(seed)
         self._draws = Draws(self._rng, pool.nodes)
 
-    def play(self) -> History:
+    def play(self, is_enough: Callable[[], bool]) -> History:
+        """`is_enough` can end it after any step."""
         self._api.call("POST", "/api/v1/namespaces", {"metadata": {"name": self._namespace}})
         until(lambda: self._api.get(f"/api/v1/namespaces/{self._namespace}/serviceaccounts/default"))
         with closing(Watch(self._pool, self._namespace)) as self._watch:
-            self._play_steps()
+            self._play_steps(is_enough)
             history = self._history_so_far()
             self._clear()
         return history
 
-    def _play_steps(self) -> None:
+    def _play_steps(self, is_enough: Callable[[], bool]) -> None:
         steps = {self._send_visitor: 20, self._add_bystander: 2, self._swap_resident: 2, self._upgrade: 0.7}
         plan = self._rng.choices(list(steps), list(steps.values()), k=_STEPS)
         for workload in self._draws.residents():
             self._start(workload)
         self._settle()
         for step in plan:
+            if is_enough():
+                return
             step()
             self._settle()
 

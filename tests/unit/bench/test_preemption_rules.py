@@ -168,6 +168,16 @@ def test_a_victim_beside_a_node_with_room_is_a_miss_once_the_scheduler_can_know(
     assert uneven.misses() == [(rules.NOT_SPARED, "it had room on b")] * is_miss
 
 
+def test_room_that_a_pod_is_on_its_way_to_is_no_room(uneven):
+    uneven.create("earlier", 4)
+    uneven.end("wall-0")
+    uneven.evict("big-0")
+    uneven.pause = 0.1
+    uneven.start("earlier", 0, "b")
+    uneven.start("urgent", 0)
+    assert uneven.misses() == []
+
+
 @pytest.mark.parametrize(
     ("fields", "is_needed"), [({}, False), ({"cpus": 12}, True), ({"away_from": "shared"}, True)]
 )
