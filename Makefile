@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: help demo test test-long test-neighbours test-vm lint generate fuzz clean bench bench-controller bench-fleet bench-kubectl-topo \
 	bench-nrt-scheduler bench-slot-backlog bench-waves bench-webhook bench-karpenter explain object-agreement plan-agreement slot-agreement soak soak-webhook \
-	preemptions
+	preemptions bench-preemptor bench-failed-attempt
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-21s %s\n", $$1, $$2}' Makefile
@@ -63,6 +63,12 @@ bench-webhook: $(READY) ## The webhook's cost with 500 and with 5,000 Nodes (16 
 
 bench-karpenter: $(READY) ## What the webhook's term costs Karpenter (root)
 	$(BIN)/python -m hack.bench.webhook.karpenter_cost $(ARGS)
+
+bench-preemptor: $(READY) ## How much later a preemptor starts with the webhook (root)
+	$(BIN)/python -m hack.bench.preemption.delay $(ARGS)
+
+bench-failed-attempt: $(READY) ## The scheduler's CPU for a waiting pod beside 5,000 labelled Nodes
+	$(BIN)/python -m hack.bench.preemption.scheduler_cost $(ARGS)
 
 explain: $(READY) ## Compare explain's verdicts with the real kubelet's (root)
 	$(BIN)/python -m hack.bench.explain_agreement $(ARGS)

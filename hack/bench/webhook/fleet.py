@@ -74,6 +74,13 @@ class Fleet:
             }
         self._write(map(_pod_entry, chain.from_iterable(self.gpu_pods.values())))
 
+    def label_one_pod_of_each_node(self, label: str) -> None:
+        """It holds one GPU, so its end leaves two free in its zone."""
+        blocking = [pods[0] for pods in self.gpu_pods.values()]
+        for stored in blocking:
+            stored["metadata"]["labels"] = stored["metadata"]["labels"] | {label: "1"}
+        self._write(map(_pod_entry, blocking))
+
     def _stored(self, collection: str, manifest: Json) -> Json:
         stored = self._bed.api.call("POST", collection, manifest)
         self._bed.api.delete(f"{collection}/{stored['metadata']['name']}")
