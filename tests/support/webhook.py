@@ -65,6 +65,15 @@ def waiting_pod(name, gpus, cpus=None, **spec):
     return manifest
 
 
+def avoiding(manifest, **labels):
+    """Gives a pod that has the term an anti-affinity of its own."""
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}}
+    manifest["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"].append(
+        term
+    )
+    return manifest
+
+
 class Index:
     """A ClusterIndex in virtual time. It takes the API server's objects, and keeps the pods to edit them."""
 

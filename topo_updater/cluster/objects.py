@@ -12,6 +12,7 @@ from topo_updater.admission.decision import is_refusal
 from topo_updater.admission.node_filters import blocked_shapes
 from topo_updater.admission.shape import Shape
 from topo_updater.cluster import pods
+from topo_updater.cluster.anti_affinity import AntiAffinityTerm, own_anti_affinity
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.quantity import parse_quantity, whole_quantity
 from topo_updater.parsing.text import printable, quoted
@@ -61,6 +62,7 @@ class ApiPod:
     start_time: str = field(default="", compare=False)
     labels: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Its other labels, until it has finished."""
+    anti_affinity: tuple[AntiAffinityTerm, ...] = field(default=(), compare=False)
 
     @property
     def short_uid(self) -> str:
@@ -119,6 +121,7 @@ class ApiPod:
             is_preempted=pods.is_preempted(pod) and pods.is_terminating(pod),
             start_time=pods.start_time(pod),
             labels={} if finished else pods.shared_labels(pod),
+            anti_affinity=() if finished else own_anti_affinity(pod),
         )
 
 

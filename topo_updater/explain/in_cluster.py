@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from topo_updater.admission.pod_spec import PodManifest
 from topo_updater.admission.prediction import already_bound
 from topo_updater.cluster.client import ApiError, Client, Json
+from topo_updater.cluster.objects import ApiPod
 from topo_updater.cluster.pods import is_terminal
 from topo_updater.explain.assessment import Assessor
 from topo_updater.explain.candidate import FOREIGN_NOTE, candidate
@@ -86,7 +87,7 @@ def explain_object(reference: Reference, namespace: str, query: ClusterQuery) ->
     report["notes"] += _notes_on_object(api_object, manifests)
     waits = reference.is_pod and not _is_bound(api_object)
     try:
-        _add_predictions(manifests, query, report, with_nearest=waits)
+        _add_predictions(manifests, query, report, waiting=ApiPod.of(api_object) if waits else None)
     except FindingError as error:
         # A user who may not read the nodes can still learn why the pod was refused.
         if not report["refusal"]:
@@ -146,9 +147,9 @@ def _add_predictions(
     query: ClusterQuery,
     report: ClusterExplainV1,
     *,
-    with_nearest: bool = False,
+    waiting: ApiPod | None = None,
 ) -> None:
-    """`with_nearest` is for a single pod."""
+    """`waiting` is the stored form of a single pod, which then gets its nearest nodes."""
     reader = FleetReader(query.client, query.progress)
     label_keys = [key for manifest in manifests for key in manifest.filters.label_keys()]
     nodes: Iterable[FleetNode] = reader.read(query.selector, label_keys=label_keys)
@@ -159,7 +160,7 @@ def _add_predictions(
                 f"{len(manifests)} pods on {len(nodes)} nodes are past the limit of {MAX_PREDICTIONS} "
                 "predictions; split the file, or give -l"
             )
-    nearest = NearestNodes(manifests[0], query.what_if) if with_nearest else None
+    nearest = NearestNodes(manifests[0], waiting, query.what_if) if waiting else None
     report["nodes"] = list(_node_reports(manifests, nodes, query, nearest))
     if nearest and nearest.nodes:
         report["nearest"] = nearest.report(reader.with_pods(nearest.nodes), reader.disruption_budgets())

@@ -24,6 +24,7 @@ from topo_updater.fleet.budgets import DisruptionBudgets
 from topo_updater.fleet.holders import holdings_by_uid
 from topo_updater.fleet.in_the_way import Question, pods_in_the_way
 from topo_updater.fleet.node import FleetNode
+from topo_updater.fleet.pod import repel_each_other
 
 _NODES_SEARCHED = 10
 _NODES_SHOWN = 3
@@ -40,7 +41,9 @@ class _Ranked(NamedTuple):
 class NearestNodes:
     """Is shown each node in turn, and keeps the nearest few."""
 
-    def __init__(self, manifest: PodManifest, what_if: WhatIf) -> None:
+    def __init__(self, manifest: PodManifest, stored: ApiPod, what_if: WhatIf) -> None:
+        """`manifest` and `stored` are the same pod."""
+        self._stored = stored
         self._manifest = manifest
         self._what_if = what_if
         self._ranked: list[_Ranked] = []
@@ -91,7 +94,7 @@ class NearestNodes:
         if not node.view.unknown:  # with its pods, which were read later, the holders can be named
             of_kubelet = [shortage_report(short) for short in predict(manifest, node.view).short]
             shortages = self._shortages(node, of_kubelet)
-        in_the_way = _pods_in_the_way(manifest, fleet_node, node, budgets)
+        in_the_way = _pods_in_the_way(manifest, self._stored, fleet_node, node, budgets)
         outranks_all = all(pod.priority < manifest.priority for pod in in_the_way)
         return {
             "node": fleet_node.name,
@@ -112,7 +115,7 @@ def _distance(shortages: Sequence[ShortV1]) -> float:
 
 
 def _pods_in_the_way(
-    manifest: PodManifest, fleet_node: FleetNode, node: Candidate, budgets: DisruptionBudgets
+    manifest: PodManifest, stored: ApiPod, fleet_node: FleetNode, node: Candidate, budgets: DisruptionBudgets
 ) -> list[ApiPod]:
     """The pods that the webhook would label, and those that the totals need besides."""
     pods = fleet_node.unfinished_pods
@@ -137,6 +140,7 @@ def _pods_in_the_way(
         shape=Shape.of(manifest.requests),
         priority=manifest.priority if manifest.may_preempt else None,
         pods=pods,
+        repelled={pod.short_uid for pod in pods if manifest.may_preempt and repel_each_other(stored, pod)},
         holdings=holdings,
         coverage=budgets.coverage(pods),
         zones_admit=zones_admit,

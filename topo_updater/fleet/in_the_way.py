@@ -65,6 +65,8 @@ class Question(Generic[_Pod]):
     coverage: Coverage
     zones_admit: LetsIn
     totals_take: LetsIn
+    repelled: Collection[str] = ()
+    """The short UIDs of the pods that an anti-affinity makes victims in any case. Their end costs no more."""
 
 
 def pods_in_the_way(question: Question[_Pod], spared: Collection[str] = ()) -> Sequence[_Pod]:
@@ -92,9 +94,15 @@ class _Search(Generic[_Pod]):
         self._by_importance = sorted(
             candidates, key=lambda pod: (-pod.priority, not pod.start_time, pod.start_time, pod.short_uid)
         )
-        protected = violating(self._by_importance, question.coverage)
+        self._coverage = {
+            uid: budgets for uid, budgets in question.coverage.items() if uid not in question.repelled
+        }
+        protected = violating(self._by_importance, self._coverage)
+        ending = {pod.short_uid for pod in candidates if pod.is_preempted}.union(question.repelled)
         self._ranks = {
-            pod.short_uid: _Rank(pod.short_uid in protected, -math.inf if pod.is_preempted else pod.priority)
+            pod.short_uid: _Rank(
+                pod.short_uid in protected, -math.inf if pod.short_uid in ending else pod.priority
+            )
             for pod in candidates
         }
         self._order = {pod.short_uid: -place for place, pod in enumerate(self._by_importance)}
@@ -151,7 +159,7 @@ class _Search(Generic[_Pod]):
     def _cost(self, pods: Sequence[_Pod]) -> _Cost:
         question = self._question
         return _Cost(
-            violations=len(violating(pods, question.coverage)) if question.coverage else 0,
+            violations=len(violating(pods, self._coverage)) if self._coverage else 0,
             ranks=sorted((self._ranks[pod.short_uid] for pod in pods), reverse=True),
             held=math.fsum(self._held(pod.short_uid) for pod in pods),
             unlabelled=sum(question.shape.digest not in pod.blocks for pod in pods),

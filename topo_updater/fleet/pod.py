@@ -1,13 +1,14 @@
 """What the shared rules need of a pod. The commands and the webhook each keep a projection that has it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from topo_updater.admission.shape import Shape
+from topo_updater.cluster.anti_affinity import AntiAffinityTerm
 
 
 class BoundPod(Protocol):
-    """A pod that has a node. cluster/pods.py defines the predicates."""
+    """A pod on a node, or one that may come there. cluster/pods.py defines the predicates."""
 
     @property
     def key(self) -> str:
@@ -32,6 +33,10 @@ class BoundPod(Protocol):
     @property
     def labels(self) -> Mapping[str, str]:
         """The labels by which a PodDisruptionBudget selects the pod."""
+
+    @property
+    def anti_affinity(self) -> Sequence[AntiAffinityTerm]:
+        """The pod's own required terms."""
 
     @property
     def blocks(self) -> Mapping[str, str]:
@@ -64,3 +69,12 @@ class BoundPod(Protocol):
     @property
     def has_crashed(self) -> bool:
         """Whether one of the pod's containers is down."""
+
+
+def repel_each_other(one: BoundPod, other: BoundPod) -> bool:
+    """Whether the anti-affinity of either pod keeps the two off one node."""
+    return _repels(one, other) or _repels(other, one)
+
+
+def _repels(pod: BoundPod, other: BoundPod) -> bool:
+    return any(term.matches(other.key.partition("/")[0], other.labels) for term in pod.anti_affinity)

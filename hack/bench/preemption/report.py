@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from hack.bench.preemption.history import History, Pod, Pods
 from hack.bench.preemption.room import free_in_zones, on_node, passes_filters
 from hack.bench.preemption.rules import Miss, Preemption, has_started, preemptions
-from hack.bench.preemption.scene import GAVE_UP, UPGRADE
+from hack.bench.preemption.scene import GAVE_UP, UPGRADE, WAITED_FOR_SWEEP
 
 _SECONDS_BEFORE, _SECONDS_AFTER = 5, 20
 _MOST_LINES = 60
@@ -26,7 +26,9 @@ def describe_miss(seed: int, history: History, miss: Miss) -> str:
 
 
 def stalls(history: History) -> list[str]:
-    return [f"{_clock(at)} {text}" for at, text in history.notes if text.startswith(GAVE_UP)]
+    return [
+        f"{_clock(at)} {text}" for at, text in history.notes if text.startswith((GAVE_UP, WAITED_FOR_SWEEP))
+    ]
 
 
 def timeline(history: History, since: float = 0, until: float = float("inf")) -> list[str]:

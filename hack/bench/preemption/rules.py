@@ -122,10 +122,15 @@ def _not_spared(history: History, preemption: Preemption) -> str:
     for node in history.nodes:
         if all(fits(preemptor, node, view, zones) for view in views):
             return f"it had room on {node}"
+    # Two pods may share their victims, and the second may be nominated only after the first eviction.
+    last_views = _views(history, preemptor, preemption.victims[-1][0])
     spared = {
         victim.name
         for time, victim in preemption.victims
-        if all(_fits_beside(history, preemption, victim, view) for view in _views(history, preemptor, time))
+        if all(
+            _fits_beside(history, preemption, victim, view)
+            for view in (*_views(history, preemptor, time), *last_views)
+        )
     }
     return f"it would have fitted with {_listed(spared, 'or')} left alive" if spared else ""
 

@@ -22,6 +22,8 @@ from tests.testbed.waiting import until
 
 GAVE_UP = "gave up on"
 UPGRADE = "replaced the daemons"
+WAITED_FOR_SWEEP = "waited for the scheduler's sweep to wake"
+_SCHEDULERS_SWEEP = 340
 _STEPS = 14
 _PATIENCE = 45
 """For one step: a few of the scheduler's longest back-offs, and a long grace period."""
@@ -140,11 +142,23 @@ class Scene:
             with suppress(TimeoutError):
                 until(is_calm, _PATIENCE, 0.1)
                 return
+            if self._has_sleeping_preemptor():
+                self._note(f"{WAITED_FOR_SWEEP} {', '.join(self._restless())}")
+                with suppress(TimeoutError):
+                    until(is_calm, _SCHEDULERS_SWEEP, 0.5)
+                    return
             restless = self._restless()
             self._note(f"{GAVE_UP} {', '.join(f'{app}, which {why}' for app, why in restless.items())}")
             for app in restless:
                 self._delete(app)
         raise TimeoutError(f"scene {self._seed} does not come to rest: {self._restless()}")
+
+    def _has_sleeping_preemptor(self) -> bool:
+        """The scheduler may not wake a pod that has an anti-affinity of its own beside the webhook's term."""
+        pods = self._watch.pods.values()
+        return any(
+            pod.nominated and pod.away_from and not pod.node and self._what_is_due(pod) for pod in pods
+        )
 
     def _restless(self) -> dict[str, str]:
         """By app, what is still due. A Job takes 10 s and more to replace a pod, which is not waited for."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.webhook import Rig, gpu_holder, raw_node, shape_of, waiting_pod
+from tests.support.webhook import Rig, avoiding, gpu_holder, raw_node, shape_of, waiting_pod
 from tests.testbed.pods import burstable, limits, pod, unbound
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
@@ -11,6 +11,7 @@ from topo_updater.webhook.state.informers import lean_node
 
 PAIR = waiting_pod("new", 2)
 SINGLE = unbound(pod("new", limits(gpu=1)))
+RIVAL = SINGLE | {"metadata": SINGLE["metadata"] | {"labels": {"app": "rival"}}}
 BARE_WITHOUT_TERM = waiting_pod("new", 2, affinity={})
 OWNED_WITHOUT_TERM = waiting_pod("new", 2, affinity={})
 OWNED_WITHOUT_TERM["metadata"]["ownerReferences"] = [{"kind": "Job", "uid": "job", "controller": True}]
@@ -83,6 +84,11 @@ def evicted_a_while_ago(rig):
     rig.clock.sleep(timings.NOMINATION_WAIT)
 
 
+def nominated_and_avoiding(rig):
+    evicted(rig)
+    rig.put_pod(also_nominated(avoiding(waiting_pod("preemptor", 3, priority=5), app="rival")))
+
+
 def denied_as_busy(is_nominated):
     message = f"admission webhook denied the request: {denials.busy('node', is_nominated=is_nominated)}"
     return {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}
@@ -140,6 +146,7 @@ CASES = {
     "an equal nominee's zone": (nominated(4, priority=0), SINGLE, {}, "CONFIRM reserved"),
     "a lower nominee's zone": (nominated(4, priority=-1), SINGLE, {}, "RECORD fits"),
     "room beside a nominee": (nominated(3), SINGLE, {}, "RECORD fits"),
+    "a nominee's anti-affinity": (nominated_and_avoiding, RIVAL, {}, "CONFIRM reserved"),
     "a nominee that never fits": (nominated(5), SINGLE, {}, "RECORD fits"),
     "two equal nominees": (nominated(4, priority=0), also_nominated(PAIR), {}, "RECORD fits"),
     "a nominee that was busy": (nominated(4, **denied_as_busy(True)), SINGLE, {}, "CONFIRM reserved"),

@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 from tests.support.snapshots import group, holder, predicted, scene
-from tests.support.webhook import EIGHT_GPUS, Rig, gpu_holder, object_with, shape_of, waiting_pod
+from tests.support.webhook import EIGHT_GPUS, Rig, avoiding, gpu_holder, object_with, shape_of, waiting_pod
 from tests.testbed.api import attributes
 from tests.testbed.machine import GIB
 from tests.testbed.pods import limits, pod
@@ -89,6 +89,13 @@ def test_a_victim_that_the_totals_need_anyway_spares_another():
     assert blockers(rig, preemptor) == {"small"}
     preemptor["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "10"}
     assert blockers(rig, preemptor) == {"hungry"}
+
+
+def test_a_victim_that_an_anti_affinity_needs_anyway_spares_another():
+    rig = node_with({"rival": 1}, small=[0, 1, 2], rival=[4, 5, 6])
+    rig.edit_pod("rival", labels={"app": "rival"})
+    assert blockers(rig, avoiding(waiting_pod("p", 2, priority=5), app="other")) == {"small"}
+    assert blockers(rig, avoiding(waiting_pod("p", 2, priority=5), app="rival")) == {"rival"}
 
 
 def test_a_daemon_sets_pod_is_never_in_the_way():

@@ -18,6 +18,7 @@ from topo_updater.admission.shape import Shape
 from topo_updater.fleet.belief import Standing
 from topo_updater.fleet.in_flight import InFlight
 from topo_updater.fleet.lag import Change
+from topo_updater.fleet.pod import repel_each_other
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
 from topo_updater.webhook.sentence import why_refused
@@ -224,6 +225,9 @@ def _takes_room_of_a_nominee(pod: WatchedPod, state: NodeState) -> bool:
     nominees = _protected_nominees(pod, state)
     if not nominees:
         return False
+    # The scheduler overlooks a nominee's anti-affinity while no running pod has one that matches.
+    if any(repel_each_other(pod, nominee) for nominee in nominees):
+        return True
     ending = [uid for uid, other in state.pods.items() if other.terminating]
     if not state.totals_take([pod, *nominees], ending):
         return False  # the scheduler placed this pod first, so the victims that are yet to come allow for it

@@ -19,6 +19,7 @@ from typing import Literal, NamedTuple
 
 from topo_updater.admission.decision import UndecidedError
 from topo_updater.admission.pod_spec import CRITICAL_PRIORITY
+from topo_updater.fleet.pod import repel_each_other
 from topo_updater.runtime import timings
 from topo_updater.webhook.state.node_entry import Reading
 from topo_updater.webhook.state.node_state import NodeState
@@ -168,28 +169,30 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
     reading = facts.reading
     # The scheduler makes room for the node's other nominees too.
     group = [*state.nominees_ahead_of(pod), pod]
-    by_totals = Opinion.POSSIBLE if state.totals_take(group, state.preempted_uids()) else Opinion.NEEDED
+    by_filters = Opinion.POSSIBLE if state.totals_take(group, state.preempted_uids()) else Opinion.NEEDED
+    if repel_each_other(pod, facts.victim):
+        by_filters = Opinion.NEEDED
     if not (pod.is_covered and state.kind.may_refuse(pod.shape)) or facts.protection.spares(pod):
-        return by_totals
+        return by_filters
     if state.refuses_when_empty(pod.shape):
         return Opinion.IN_VAIN
     if not (pod.has_term and state.zones_decide(pod.shape)):  # no label could improve the choice
-        return by_totals
+        return by_filters
     if reading.changes or reading.awaits_daemon:
         return Opinion.UNSEEN
     if reading.state is None:
-        return by_totals
+        return by_filters
     try:
-        opinion = _opinion_by_zones(group, state, facts, by_totals)
+        opinion = _opinion_by_zones(group, state, facts, by_filters)
     except UndecidedError:
-        return by_totals
+        return by_filters
     # The scheduler may try a pod again while we hold its last victim, and choose another node.
     has_moved_on = pod.claimed_node not in ("", state.name)
     return Opinion.TOO_EARLY if has_moved_on and opinion is not Opinion.IN_VAIN else opinion
 
 
 def _opinion_by_zones(
-    group: Sequence[WatchedPod], state: NodeState, facts: Facts, by_totals: Opinion
+    group: Sequence[WatchedPod], state: NodeState, facts: Facts, by_filters: Opinion
 ) -> Opinion:
     """The opinion of the group's last pod, which has the term. Raises UndecidedError."""
     pod = group[-1]
@@ -209,19 +212,19 @@ def _opinion_by_zones(
         if zones_admit(frozenset()):
             # It may have counted a pod whose binding we were about to deny. A second look shows that.
             is_first_look = facts.put_off_for(pod.uid) == 0 and pod.claimed_node == state.name and not gone
-            return Opinion.TOO_EARLY if by_totals is Opinion.POSSIBLE and is_first_look else by_totals
+            return Opinion.TOO_EARLY if by_filters is Opinion.POSSIBLE and is_first_look else by_filters
         if zones_admit(frozenset([victim])) and totals_take(frozenset([victim])):
             return Opinion.NEEDED
 
     of_shape = [other for other in facts.waiting if other.has_term and other.shape == pod.shape]
     blockers = blocking_pods(state, pod.shape, lead_preemptor(state, of_shape, pod.shape), facts.protection)
     if blockers is None:
-        return by_totals
+        return by_filters
     if any(state.pods[uid].priority >= pod.priority for uid in blockers) or not zones_admit(blockers):
         return Opinion.IN_VAIN
     if labelled - gone != blockers - gone or labels_age < timings.LABELS_SEEN:
         return Opinion.TOO_EARLY
-    if victim in labelled or not totals_take(labelled):
+    if victim in labelled or repel_each_other(pod, facts.victim) or not totals_take(labelled):
         return Opinion.NEEDED
     # A scheduler that is slow to see the labels would name such a victim too, but not all labelled ones.
     has_seen_labels = labels_age >= timings.LABELS_TRUSTED or labelled <= gone

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from topo_updater.admission.node_filters import NodeFilters, blocked_shapes, filters_as_text
 from topo_updater.admission.shape import Shape
 from topo_updater.cluster import pods
+from topo_updater.cluster.anti_affinity import AntiAffinityTerm, own_anti_affinity
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import whole_number
 from topo_updater.topology.holdings import short_uid
@@ -89,7 +90,8 @@ class WatchedPod:
     finished: bool
     start_time: str
     labels: Mapping[str, str]
-    """The start time and the labels are kept only for a pod that may hold something in a zone."""
+    anti_affinity: tuple[AntiAffinityTerm, ...]
+    """The last three are kept only for a pod that may hold something in a zone."""
     blocks: Mapping[str, str]
     waiting: Waiting | None
     """A pod has this while one of our schedulers may bind it."""
@@ -157,6 +159,7 @@ class WatchedPod:
             finished=finished,
             start_time=pods.start_time(pod) if may_hold else "",
             labels=pods.shared_labels(pod) if may_hold else _NO_LABELS,
+            anti_affinity=own_anti_affinity(pod) if may_hold else (),
             blocks=interned(blocked_shapes(labels)) or _NO_LABELS,
             waiting=Waiting.of(pod) if is_waiting else None,
         )

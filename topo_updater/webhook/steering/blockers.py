@@ -6,6 +6,7 @@ from topo_updater.admission.budget import COUNTING_STEPS, Budget
 from topo_updater.admission.decision import UndecidedError
 from topo_updater.admission.shape import Shape
 from topo_updater.fleet.in_the_way import Question, pods_in_the_way
+from topo_updater.fleet.pod import repel_each_other
 from topo_updater.webhook.state.node_state import Blockers, NodeState
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.protection import Protection
@@ -41,7 +42,7 @@ def blocking_pods(
                 return victims
     if not state.refuses(shape):
         return frozenset()
-    return _for_zones(state, [shape], preemptor.priority if preemptor else None, protection)
+    return _for_zones(state, [shape], preemptor, protection)
 
 
 def victims_for(state: NodeState, group: Sequence[WatchedPod], protection: Protection) -> Uids | None:
@@ -50,22 +51,22 @@ def victims_for(state: NodeState, group: Sequence[WatchedPod], protection: Prote
     The set is empty if the zones take the group now. The result is None if no such holders are known.
     """
     shapes = [pod.shape for pod in group]
-    priority = group[-1].priority
+    preemptor = group[-1]
     if len(group) == 1 and not state.refuses(shapes[0]):
         return frozenset() if state.is_certain_to_admit(shapes) else None
     if len(group) > 1 and state.is_certain_to_admit(shapes):
         return frozenset()
 
     def are_outranked(uids: Uids | None) -> bool:
-        return bool(uids) and all(state.pods[uid].priority < priority for uid in uids or ())
+        return bool(uids) and all(state.pods[uid].priority < preemptor.priority for uid in uids or ())
 
-    for_zones = _for_zones(state, shapes, priority, protection)
+    for_zones = _for_zones(state, shapes, preemptor, protection)
     if for_zones is None or not are_outranked(for_zones):
         return None
     if state.totals_take(group, for_zones):
         return for_zones
     # The totals need further victims, and those may make some of these needless.
-    for_both = _search(state, shapes, priority, protection, totals_of=group)
+    for_both = _search(state, shapes, preemptor, protection, totals_of=group)
     if for_both is None or not are_outranked(for_both):
         return for_zones
     return for_both.intersection(state.published.holdings)
@@ -77,8 +78,13 @@ def never_takes(state: NodeState, shape: Shape) -> bool:
     return state.refuses(shape) and state.refuses_without(shape, movable)
 
 
+def repelled_holders(state: NodeState, pod: WatchedPod) -> Uids:
+    """The holders that the scheduler evicts for the pod because of an anti-affinity, whatever we label."""
+    return frozenset(holder.short_uid for holder in _holders(state) if repel_each_other(pod, holder))
+
+
 def _for_zones(
-    state: NodeState, shapes: Sequence[Shape], priority: int | None, protection: Protection
+    state: NodeState, shapes: Sequence[Shape], preemptor: WatchedPod | None, protection: Protection
 ) -> Uids | None:
     """`_search` for the zones alone. It searches again only if the result may differ."""
     shape = shapes[-1]
@@ -86,14 +92,14 @@ def _for_zones(
     labelled = frozenset(pod.short_uid for pod in holders if shape.digest in pod.blocks)
     inputs = (
         tuple(shapes),
-        priority,
+        preemptor and (preemptor.priority, repelled_holders(state, preemptor)),
         protection.spared_uids(holders),
         tuple(protection.budgets.coverage(holders).items()),
     )
     known = state.answers.blockers.get(shape)
     # The search prefers labelled pods. So if just those that it has found are labelled, it finds them again.
     if known is None or known.inputs != inputs or labelled not in (known.labelled, known.found):
-        known = Blockers(inputs, labelled, _search(state, shapes, priority, protection))
+        known = Blockers(inputs, labelled, _search(state, shapes, preemptor, protection))
         state.answers.blockers[shape] = known
     return known.found
 
@@ -101,7 +107,7 @@ def _for_zones(
 def _search(
     state: NodeState,
     shapes: Sequence[Shape],
-    priority: int | None,
+    preemptor: WatchedPod | None,
     protection: Protection,
     totals_of: Sequence[WatchedPod] = (),
 ) -> Uids | None:
@@ -120,7 +126,8 @@ def _search(
     pods = state.pods.values() if totals_of else _holders(state)
     question = Question(
         shape=shapes[-1],
-        priority=priority,
+        priority=preemptor.priority if preemptor else None,
+        repelled=repelled_holders(state, preemptor) if preemptor else (),
         pods=pods,
         holdings=state.published.holdings,
         coverage=protection.budgets.coverage(pods),
