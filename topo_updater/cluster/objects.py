@@ -118,7 +118,7 @@ class ApiPod:
             own_labels=_own_labels(metadata),
             is_our_daemon=pods.is_our_daemon(pod),
             has_crashed=pods.has_crashed(pod),
-            is_preempted=pods.is_preempted(pod) and pods.is_terminating(pod),
+            is_preempted=pods.is_preempted(pod),
             start_time=pods.start_time(pod),
             labels={} if finished else pods.shared_labels(pod),
             anti_affinity=() if finished else own_anti_affinity(pod),

@@ -56,7 +56,7 @@ class BoundPod(Protocol):
 
     @property
     def is_preempted(self) -> bool:
-        """Whether the pod is terminating because a scheduler has evicted it."""
+        """Whether a scheduler has evicted the pod, which is terminating or about to."""
 
     @property
     def stays_on_node(self) -> bool:

@@ -49,7 +49,7 @@ def node_of_kept_room(message: str) -> str:
 
 def reserved(node_name: str) -> str:
     """The denial of a binding that would take a preemptor's room."""
-    return f"the room in the zones of {node_name} is kept for a nominated pod; the pod is tried again"
+    return f"the room on {node_name} is kept for a nominated pod; the pod is tried again"
 
 
 def preemption_put_off(node_name: str) -> str:

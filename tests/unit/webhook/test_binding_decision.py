@@ -146,7 +146,7 @@ CASES = {
     "an equal nominee's zone": (nominated(4, priority=0), SINGLE, {}, "CONFIRM reserved"),
     "a lower nominee's zone": (nominated(4, priority=-1), SINGLE, {}, "RECORD fits"),
     "room beside a nominee": (nominated(3), SINGLE, {}, "RECORD fits"),
-    "a nominee's anti-affinity": (nominated_and_avoiding, RIVAL, {}, "CONFIRM reserved"),
+    "a nominee's anti-affinity": (nominated_and_avoiding, RIVAL, {}, "ANSWER reserved"),
     "a nominee that never fits": (nominated(5), SINGLE, {}, "RECORD fits"),
     "two equal nominees": (nominated(4, priority=0), also_nominated(PAIR), {}, "RECORD fits"),
     "a nominee that was busy": (nominated(4, **denied_as_busy(True)), SINGLE, {}, "CONFIRM reserved"),

@@ -141,11 +141,29 @@ def test_a_pod_that_seems_to_fit_already_gets_its_victim_at_the_second_try(bench
     assert [bench.evict("small-0") for _ in range(2)] == ["put-off", "allowed"]
 
 
-def test_a_further_victim_is_allowed_once_the_labelled_ones_are_evicted(bench):
+def test_a_second_try_on_the_node_gets_no_further_victim(bench):
     bench.wait("urgent", 2, status=NOMINATED)
+    assert bench.evict("big-1") == "allowed"
+    bench.preempt("big-1")
+    assert bench.evict("big-0") == "put-off"
+
+
+def test_a_second_try_on_another_node_gets_no_victim_while_the_first_has_made_room(bench):
+    bench.run_pods([gpu_holder("left", 0, 1, 2, 3), gpu_holder("right", 4, 5, 6, 7)], node="other")
+    bench.wait("urgent", 2, status={"nominatedNodeName": "other"})
+    bench.set_status("urgent", **NOMINATED)
+    assert bench.evict("big-1") == "allowed"
+    bench.preempt("left")
+    assert bench.evict("big-1") == "in-vain"
+
+
+def test_an_earlier_denial_of_the_victim_lets_no_hopeless_pod_evict_it(bench):
+    bench.protected = {"big-0"}
+    bench.wait("bystander", 2)
     bench.evict("small-0")
-    bench.world.run(timings.LABELS_SEEN + 0.1)
-    assert bench.evict("small-1", meanwhile=(0.05, lambda: bench.preempt("big-0"))) == "allowed"
+    bench.world.run(timings.EVICTION_PATIENCE)
+    bench.wait("wide", 5, status=NOMINATED)
+    assert bench.evict("small-0") == "in-vain"
 
 
 @pytest.mark.parametrize("daemon", ["running", "absent", "crashed"])

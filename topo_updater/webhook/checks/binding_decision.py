@@ -84,12 +84,14 @@ class Facts(NamedTuple):
 
 def is_exempt(pod: WatchedPod) -> bool:
     """Whether the pod's binding is none of our business, on any node."""
-    return bool(pod.node_name) or not pod.is_covered or not pod.shape.requests.total()
+    return bool(pod.node_name) or not pod.is_covered
 
 
 def screen(facts: Facts) -> Step | None:
     """The step for a binding on which the model has nothing to say, and else None. It is quick."""
     reading = facts.reading
+    if _repels_a_nominee(facts):
+        return Step(Action.ANSWER, Decision("reserved", denials.reserved(facts.node_name)))
     if reading.state:
         return None if reading.state.taken_by(facts.pod.shape) else Step(Action.ANSWER, SKIPPED)
     if _awaits_daemon(facts):
@@ -131,6 +133,21 @@ def decide(facts: Facts) -> Step:
 def busy(pod: WatchedPod, node_name: str) -> Decision:
     """The decision for a binding whose time has run out behind earlier pods."""
     return Decision("busy", denials.busy(node_name, is_nominated=pod.nominated_node == node_name))
+
+
+def _repels_a_nominee(facts: Facts) -> bool:
+    """The scheduler overlooks a nominee's anti-affinity while no running pod has one that matches.
+
+    A victim's replacement would then come back at once, and be evicted again.
+    """
+    pod = facts.pod
+    state = facts.reading.last_state
+    if state is None or pod.nominated_node == state.name:
+        return False
+    protected = (
+        nominee for nominee in state.nominees if nominee.has_term and nominee.priority >= pod.priority
+    )
+    return any(repel_each_other(pod, nominee) for nominee in protected)
 
 
 def _awaits_daemon(facts: Facts) -> bool:
@@ -225,9 +242,6 @@ def _takes_room_of_a_nominee(pod: WatchedPod, state: NodeState) -> bool:
     nominees = _protected_nominees(pod, state)
     if not nominees:
         return False
-    # The scheduler overlooks a nominee's anti-affinity while no running pod has one that matches.
-    if any(repel_each_other(pod, nominee) for nominee in nominees):
-        return True
     ending = [uid for uid, other in state.pods.items() if other.terminating]
     if not state.totals_take([pod, *nominees], ending):
         return False  # the scheduler placed this pod first, so the victims that are yet to come allow for it

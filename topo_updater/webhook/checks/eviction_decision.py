@@ -23,6 +23,7 @@ from topo_updater.fleet.pod import repel_each_other
 from topo_updater.runtime import timings
 from topo_updater.webhook.state.node_entry import Reading
 from topo_updater.webhook.state.node_state import NodeState
+from topo_updater.webhook.state.node_totals import NodeTotals
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.protection import Protection
 from topo_updater.webhook.steering.blockers import Uids, blocking_pods, lead_preemptor
@@ -72,6 +73,8 @@ class Facts(NamedTuple):
     protection: Protection
     asked_at: float
     """When the review came. The scheduler had chosen by then, so later labels make its choice no better."""
+    nodes_left_by: Callable[[str], Sequence[Reading]]
+    """Given a waiting pod's UID, the nodes that it has claimed earlier."""
     put_off_for: Callable[[str], float]
     """Given a pod's UID, the seconds for which we have been putting off its evictions on this node."""
 
@@ -113,18 +116,22 @@ def decide(facts: Facts) -> Decision:
     bystanders = [] if state.preempted_uids() else claiming(holding(Opinion.POSSIBLE))
     hopeful = [*holding(Opinion.TOO_EARLY, Opinion.UNSEEN), *bystanders]
     steered = [pod for pod in objecting if pod.has_term]
-    if not hopeful:
-        return Decision("in-vain", hold=timings.EVICTION_HOLD, preemptors=steered)
     hold = timings.EVICTION_HOLD_FOR_OBJECT if holding(Opinion.UNSEEN) else timings.EVICTION_HOLD
-    return _put_off(facts, claiming(hopeful), hold)._replace(preemptors=steered)
+    if claiming(hopeful):
+        decision = _put_off(facts, claiming(hopeful), hold)
+    elif hopeful and not claiming(objecting):
+        decision = _put_off(facts, [*hopeful, facts.victim], hold)
+    else:
+        decision = Decision("in-vain", hold=timings.EVICTION_HOLD)
+    return decision._replace(preemptors=steered)
 
 
-def _put_off(facts: Facts, claimants: Sequence[WatchedPod], hold: float) -> Decision:
-    """Denies the eviction, unless the claimants have waited long enough. Without any, the victim counts."""
-    uids = [pod.uid for pod in claimants or [facts.victim]]
+def _put_off(facts: Facts, timed: Sequence[WatchedPod], hold: float) -> Decision:
+    """Denies the eviction, unless that has gone on for too long for each of the `timed` pods."""
+    uids = [pod.uid for pod in timed]
     has_waited = all(facts.put_off_for(uid) >= timings.EVICTION_PATIENCE for uid in uids)
     if has_waited and not facts.reading.awaits_daemon:
-        return Decision("unknown", "out-of-patience")
+        return Decision("unknown", "out-of-patience", hold=timings.EVICTION_HOLD)
     return Decision("put-off", hold=hold, timed_uids=uids)
 
 
@@ -133,7 +140,7 @@ def _without_suspects(state: NodeState, facts: Facts) -> Decision:
     outranking = [pod for pod in state.claimants if pod.priority > facts.victim.priority]
     if any(not state.allocatable_takes(pod.requests) for pod in outranking):  # DRA may serve it
         return Decision("unknown", "model")
-    return _put_off(facts, outranking, timings.POD_WATCH_WAIT)
+    return _put_off(facts, outranking or [facts.victim], timings.POD_WATCH_WAIT)
 
 
 def _suspects(state: NodeState, facts: Facts) -> list[WatchedPod]:
@@ -166,12 +173,38 @@ def _is_closed_to(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
 
 
 def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
+    """From 1.33 the scheduler may try a pod again while we hold its victim, and so have two tries under way.
+
+    Each try has victims of its own, and only one may get them. That is the try whose node the pod claims,
+    unless an earlier one has already made room.
+    """
+    left = (reading.totals for reading in facts.nodes_left_by(pod.uid))
+    if any(node and node.name != state.name and _has_made_room(pod, node) for node in left):
+        return Opinion.IN_VAIN
+    opinion = _opinion_on_node(pod, state, facts)
+    if opinion is Opinion.POSSIBLE and pod.claimed_node == state.name and _has_made_room(pod, state):
+        return Opinion.TOO_EARLY
+    if opinion is Opinion.NEEDED and pod.claimed_node not in ("", state.name):
+        return Opinion.TOO_EARLY
+    return opinion
+
+
+def _has_made_room(pod: WatchedPod, node: NodeTotals) -> bool:
+    """Whether the node has victims, and takes the pod and its other nominees once those have ended."""
+    gone = node.preempted_uids()
+    if not gone or not isinstance(node, NodeState):
+        return False
+    group = [*node.nominees_ahead_of(pod), pod]
+    shapes = [member.shape for member in group]
+    return node.totals_take(group, gone) and node.is_certain_to_admit(shapes, gone | node.ended_holders())
+
+
+def _opinion_on_node(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
     reading = facts.reading
     # The scheduler makes room for the node's other nominees too.
     group = [*state.nominees_ahead_of(pod), pod]
-    by_filters = Opinion.POSSIBLE if state.totals_take(group, state.preempted_uids()) else Opinion.NEEDED
-    if repel_each_other(pod, facts.victim):
-        by_filters = Opinion.NEEDED
+    is_needed = repel_each_other(pod, facts.victim) or not state.totals_take(group, state.preempted_uids())
+    by_filters = Opinion.NEEDED if is_needed else Opinion.POSSIBLE
     if not (pod.is_covered and state.kind.may_refuse(pod.shape)) or facts.protection.spares(pod):
         return by_filters
     if state.refuses_when_empty(pod.shape):
@@ -183,12 +216,9 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
     if reading.state is None:
         return by_filters
     try:
-        opinion = _opinion_by_zones(group, state, facts, by_filters)
+        return _opinion_by_zones(group, state, facts, by_filters)
     except UndecidedError:
         return by_filters
-    # The scheduler may try a pod again while we hold its last victim, and choose another node.
-    has_moved_on = pod.claimed_node not in ("", state.name)
-    return Opinion.TOO_EARLY if has_moved_on and opinion is not Opinion.IN_VAIN else opinion
 
 
 def _opinion_by_zones(
@@ -226,9 +256,8 @@ def _opinion_by_zones(
         return Opinion.TOO_EARLY
     if victim in labelled or repel_each_other(pod, facts.victim) or not totals_take(labelled):
         return Opinion.NEEDED
-    # A scheduler that is slow to see the labels would name such a victim too, but not all labelled ones.
-    has_seen_labels = labels_age >= timings.LABELS_TRUSTED or labelled <= gone
-    return Opinion.POSSIBLE if has_seen_labels else Opinion.TOO_EARLY
+    # A scheduler that is slow to see the labels would name such a victim too.
+    return Opinion.POSSIBLE if labels_age >= timings.LABELS_TRUSTED else Opinion.TOO_EARLY
 
 
 def _labels_age(pod: WatchedPod, facts: Facts) -> float:

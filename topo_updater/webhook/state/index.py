@@ -19,6 +19,7 @@ from topo_updater.webhook.state.tally import PodTally, count
 
 NO_NODE = ""
 """The node's name for the pods that are not bound."""
+_MAX_LEFT_NODES = 8
 
 
 class ClusterIndex:
@@ -35,6 +36,8 @@ class ClusterIndex:
         self._pods: dict[str, WatchedPod] = {}
         self._unbound: dict[str, WatchedPod] = {}
         self._by_short_uid: dict[str, WatchedPod] = {}
+        self._left_nodes: dict[str, tuple[str, ...]] = {}
+        """By a waiting pod's UID, the last few nodes that it has claimed and left again."""
         self._kinds: Counter[NodeKind] = Counter()
         self._offered: Counter[str] = Counter()
         """The number of Nodes that have each extended resource."""
@@ -50,6 +53,7 @@ class ClusterIndex:
             if pod == before:
                 return
             self._replace_pod(key, before, pod)
+            self._note_left_node(before, pod)
             versions = [version for version in (before, pod) if version]
             for name in {version.node_name for version in versions} - {NO_NODE}:
                 with self._changing(name) as entry:
@@ -91,6 +95,12 @@ class ClusterIndex:
         with self._lock:
             entry = self._nodes.get(name)
             return entry.read(self._clock.now(), self._by_short_uid.get) if entry else Reading()
+
+    def nodes_left_by(self, uid: str) -> list[Reading]:
+        """What is known now of the last few nodes that a waiting pod has claimed and left again."""
+        with self._lock:
+            names = self._left_nodes.get(uid, ())
+        return list(map(self.read, names))
 
     def object_version(self, name: str) -> str:
         """The resourceVersion of a node's object, or an empty string."""
@@ -189,6 +199,15 @@ class ClusterIndex:
         if pod.node_name == NO_NODE:
             self._unbound[key] = pod
         self.tally.add(pod)
+
+    def _note_left_node(self, before: WatchedPod | None, pod: WatchedPod | None) -> None:
+        if before is None:
+            return
+        if not (pod and pod.waiting and pod.uid == before.uid):
+            self._left_nodes.pop(before.uid, None)
+        elif before.claimed_node not in (NO_NODE, pod.claimed_node):
+            names = (before.claimed_node, *self._left_nodes.get(pod.uid, ()))
+            self._left_nodes[pod.uid] = tuple(dict.fromkeys(names))[:_MAX_LEFT_NODES]
 
     def _count_node(self, name: str, before: ApiNode | None, node: ApiNode | None) -> None:
         for resource in _extended_resources(before):

@@ -41,7 +41,7 @@ class Reading(NamedTuple):
     awaits_daemon: bool = False
     """Whether the object has gone stale only lately, as when its daemon is replaced or kubelet restarts."""
     preempted_at: float = -math.inf
-    """When a victim of the scheduler last began to terminate here."""
+    """When the scheduler last marked a victim here."""
     relabelled_at: Mapping[str, float] = _NO_TIMES
     """By digest, when a shape's label was last added or removed here, if that was a moment ago."""
 

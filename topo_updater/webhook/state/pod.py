@@ -91,7 +91,7 @@ class WatchedPod:
     start_time: str
     labels: Mapping[str, str]
     anti_affinity: tuple[AntiAffinityTerm, ...]
-    """The last three are kept only for a pod that may hold something in a zone."""
+    """The last three are kept only for a pod that waits, is a victim, or may hold something in a zone."""
     blocks: Mapping[str, str]
     waiting: Waiting | None
     """A pod has this while one of our schedulers may bind it."""
@@ -130,10 +130,11 @@ class WatchedPod:
         labels = metadata.get("labels") or {}
         namespace = sys.intern(metadata["namespace"])
         requests, shape = requests_and_shape(pod)
-        terminating = pods.is_terminating(pod)
         finished = pods.is_terminal(pod)
-        may_hold = bool(shape.requests.containers) and not finished
+        is_preempted = pods.is_preempted(pod)
         is_waiting = pods.is_schedulable(pod) and scope.has_scheduler_of(pod)
+        may_hold = bool(shape.requests.containers) and not finished
+        in_full = may_hold or is_waiting or is_preempted
         return cls(
             namespace=namespace,
             name=metadata["name"],
@@ -154,12 +155,12 @@ class WatchedPod:
             has_crashed=pods.has_crashed(pod),
             admitted=pods.is_admitted(pod),
             pending=pods.is_pending(pod),
-            terminating=terminating,
-            is_preempted=terminating and pods.is_preempted(pod),
+            terminating=pods.is_terminating(pod),
+            is_preempted=is_preempted,
             finished=finished,
-            start_time=pods.start_time(pod) if may_hold else "",
-            labels=pods.shared_labels(pod) if may_hold else _NO_LABELS,
-            anti_affinity=own_anti_affinity(pod) if may_hold else (),
+            start_time=pods.start_time(pod) if in_full else "",
+            labels=pods.shared_labels(pod) if in_full else _NO_LABELS,
+            anti_affinity=own_anti_affinity(pod) if in_full else (),
             blocks=interned(blocked_shapes(labels)) or _NO_LABELS,
             waiting=Waiting.of(pod) if is_waiting else None,
         )
