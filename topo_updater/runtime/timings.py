@@ -161,6 +161,7 @@ EVICTION_POLL = 0.05
 EVICTION_SETTLE = 0.1  # the scheduler is quicker than our watch, so the preemptor may still be on its way
 EVICTION_HOLD = 0.5  # from 1.33 the scheduler tries again at once, and before that it stands still meanwhile
 EVICTION_HOLD_FOR_OBJECT = 1.5  # an earlier victim of the same preemption may have just ended
+EVICTION_SECOND_LOOK = 1  # for the scheduler to find room that has just appeared on another node
 EVICTION_PATIENCE = 20  # for one preemptor on one node, as where a label cannot be written
 EVICTION_MEMORY = 45  # a preemptor without a denial for this long starts anew; above WAKE_UP_BACKOFF
 LABELS_SEEN = 1  # from our watch bringing a label until the scheduler chooses by it; 0.3 was too short

@@ -7,7 +7,7 @@ pod itself what another has denied, also after a restart.
 import re
 
 _NO_ROOM_MARK = "topo-updater:"
-_KEPT_ROOM = re.compile(r"the pod keeps its room on (\S+) and")
+_KEPT_ROOM = re.compile(r"It keeps its room on (\S+) meanwhile")
 _PUT_OFF = re.compile(r"the preemption on (\S+) is put off")
 
 
@@ -26,23 +26,23 @@ def no_object_yet(node_name: str) -> str:
     return f"{node_name} has not shown its zones yet; the pod is tried again"
 
 
-def busy(node_name: str, *, is_nominated: bool) -> str:
+def busy(node_name: str) -> str:
     """The denial of a binding that has waited too long for earlier pods."""
-    return f"{node_name} is still admitting other pods; {_next_try(node_name, is_nominated)}"
+    return f"{node_name} is still admitting other pods; the pod is tried again"
 
 
-def stale(node_name: str, *, is_nominated: bool) -> str:
+def stale(node_name: str) -> str:
     """The denial of a binding to a node whose daemon or kubelet has just gone away."""
-    return f"the zones of {node_name} are not known just now; {_next_try(node_name, is_nominated)}"
+    return f"the zones of {node_name} are not known just now; the pod is tried again"
 
 
-def _next_try(node_name: str, is_nominated: bool) -> str:
-    kept = f"keeps its room on {node_name} and " if is_nominated else ""
-    return f"the pod {kept}is tried again"
+def keeping_room(denial: str, nominated_node: str) -> str:
+    """Any denial of a binding clears the pod's nomination. This text takes its place until the next try."""
+    return f"{denial}. It keeps its room on {nominated_node} meanwhile" if nominated_node else denial
 
 
 def node_of_kept_room(message: str) -> str:
-    """The node that a pod was nominated for until we denied it as busy, which clears a nomination."""
+    """The node that a pod was nominated for until we denied its binding, or an empty string."""
     match = _KEPT_ROOM.search(message)
     return match[1] if match else ""
 

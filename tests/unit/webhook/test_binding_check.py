@@ -8,6 +8,7 @@ from tests.support.virtual_loop import Hangs, later, run_virtually
 from tests.support.webhook import Rig, gpu_holder, object_with, raw_node, waiting_pod
 from topo_updater.cluster.client import ApiError
 from topo_updater.runtime import timings
+from topo_updater.webhook import denials
 from topo_updater.webhook.checks.binding import Binding, BindingCheck
 from topo_updater.webhook.state.informers import lean_node
 
@@ -141,3 +142,10 @@ def test_a_pod_without_the_term_is_let_through_in_the_end(bench):
     assert bench.bind("old")[0] == "refused"
     bench.clock.sleep(timings.WAIT_WITHOUT_TERM + 1)
     assert bench.bind("old")[0] == "unknown no-term"
+
+
+def test_a_denial_on_any_node_keeps_the_pods_nomination_in_its_text(bench):
+    bench.run_pods(SPLIT)
+    bench.set_status("pair", nominatedNodeName="other")
+    decision = run_virtually(bench.clock, bench.check.check(Binding("default", "pair", "pair", "node")))
+    assert denials.lacked_room(decision.denial) and denials.node_of_kept_room(decision.denial) == "other"

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.webhook import Rig, avoiding, gpu_holder, raw_node, shape_of, waiting_pod
 from tests.testbed.pods import burstable, limits, pod, unbound
+from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
 from topo_updater.webhook.checks.binding_decision import Facts, decide
@@ -53,7 +54,7 @@ def stale_with_a_nominee(rig):
 
 def nominated_after_us(rig):
     rig.run_pods([gpu_holder("left", 0, 1), gpu_holder("right", 4, 5, 6, 7)])
-    rig.put_pod(also_nominated(waiting_pod("preemptor", 2, priority=5)))
+    rig.put_pod(also_nominated(waiting_pod("preemptor", 2)))
 
 
 def in_flight(gpus, *names):
@@ -89,8 +90,16 @@ def nominated_and_avoiding(rig):
     rig.put_pod(also_nominated(avoiding(waiting_pod("preemptor", 3, priority=5), app="rival")))
 
 
+def half_evicted(rig):
+    """The second victim has the label, and the scheduler has yet to mark it."""
+    nominated(4)(rig)
+    rig.put_pod(waiting_pod("next", 1, nodeName="node"), "Running")
+    rig.publish(gpu_holder("victim", 0), gpu_holder("next", 1), gpu_holder("top", 4))
+    rig.edit_pod("next", labels={BLOCKS_PREFIX + shape_of(waiting_pod("", 4)).digest: "stamp"})
+
+
 def denied_as_busy(is_nominated):
-    message = f"admission webhook denied the request: {denials.busy('node', is_nominated=is_nominated)}"
+    message = f"admission webhook denied the request: {denials.keeping_room(denials.busy('other'), 'node' * is_nominated)}"
     return {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}
 
 
@@ -147,6 +156,8 @@ CASES = {
     "a lower nominee's zone": (nominated(4, priority=-1), SINGLE, {}, "RECORD fits"),
     "room beside a nominee": (nominated(3), SINGLE, {}, "RECORD fits"),
     "a nominee's anti-affinity": (nominated_and_avoiding, RIVAL, {}, "ANSWER reserved"),
+    "a nominee with a victim to come": (half_evicted, SINGLE, {}, "CONFIRM reserved"),
+    "a nominee before its victim's end": (evicted, also_nominated(waiting_pod("new", 4)), {}, "WAIT busy"),
     "a nominee that never fits": (nominated(5), SINGLE, {}, "RECORD fits"),
     "two equal nominees": (nominated(4, priority=0), also_nominated(PAIR), {}, "RECORD fits"),
     "a nominee that was busy": (nominated(4, **denied_as_busy(True)), SINGLE, {}, "CONFIRM reserved"),

@@ -236,3 +236,20 @@ def test_a_pod_that_an_older_scheduler_leaves_asleep_is_woken_ever_more_rarely(b
     bench.world.run(1)
     assert bench.writes == 2 and not bench.labelled(after=600)
     assert 600 / timings.WAKE_UP_BACKOFF.longest < bench.writes / 2 < 30
+
+
+def test_the_scheduler_gets_a_second_look_when_another_node_has_just_got_room(bench):
+    bench.run_pods([gpu_holder("left", 0, 1, 2), gpu_holder("right", 4, 5, 6)], node="other")
+    bench.wait("urgent", 2, status=NOMINATED)
+    bench.delete_pod("left")
+    assert bench.evict("big-1") == "put-off"
+    bench.clock.sleep(timings.EVICTION_SECOND_LOOK)
+    assert bench.evict("big-1") == "allowed"
+
+
+def test_beside_a_hopeless_claimant_another_gets_its_victim_only_after_a_while(bench):
+    bench.wait("wide", 5, status=NOMINATED)
+    bench.wait("single", 1, affinity={}, status=NOMINATED)
+    assert bench.evict("small-0") == "put-off"
+    bench.clock.sleep(timings.LABELS_TRUSTED)
+    assert bench.evict("small-0") == "allowed"

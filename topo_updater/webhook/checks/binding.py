@@ -79,8 +79,11 @@ class BindingCheck:
             return SKIPPED
         step = screen(self._facts(pod, binding.node_name))
         if step and step.action is Action.ANSWER:
-            return step.decision
-        return await self._hold(pod, binding.node_name, deadline)
+            decision = step.decision
+        else:
+            decision = await self._hold(pod, binding.node_name, deadline)
+        latest = self._watched(pod.key, pod.uid) or pod
+        return decision._replace(nominated_node=latest.nominated_node)
 
     async def _hold(self, pod: WatchedPod, node_name: str, deadline: float) -> Decision:
         """Queues the binding behind the node's earlier ones, and takes steps until a decision stands."""
@@ -95,9 +98,8 @@ class BindingCheck:
         except TimeoutError:
             if not (await is_connected or self._index.object_version(node_name) != first_version):
                 return _CUT_OFF
-            facts = self._facts(pod, node_name)
-            step = screen(facts)
-            return step.decision if step else busy(facts.pod, node_name)
+            step = screen(self._facts(pod, node_name))
+            return step.decision if step else busy(node_name)
         finally:
             is_connected.cancel()
 

@@ -33,13 +33,16 @@ class Decision(NamedTuple):
     result: Literal["skipped", "fits", "unknown", "refused", "reserved", "busy"]
     detail: str = ""
     """The message of a denial, or the short reason for `unknown`."""
+    nominated_node: str = ""
+    """The node for which the pod is nominated, which a denial has to keep for it."""
 
     @property
     def denial(self) -> str:
         """What the scheduler is told, or an empty string if the binding is allowed."""
-        if self.result == "refused":
-            return denials.no_room(self.detail)
-        return self.detail if self.result in ("reserved", "busy") else ""
+        if self.result not in ("refused", "reserved", "busy"):
+            return ""
+        text = denials.no_room(self.detail) if self.result == "refused" else self.detail
+        return denials.keeping_room(text, self.nominated_node)
 
 
 SKIPPED = Decision("skipped")
@@ -95,8 +98,7 @@ def screen(facts: Facts) -> Step | None:
     if reading.state:
         return None if reading.state.taken_by(facts.pod.shape) else Step(Action.ANSWER, SKIPPED)
     if _awaits_daemon(facts):
-        denial = denials.stale(facts.node_name, is_nominated=facts.pod.nominated_node == facts.node_name)
-        return Step(Action.WAIT, Decision("busy", denial))
+        return Step(Action.WAIT, Decision("busy", denials.stale(facts.node_name)))
     if not facts.is_at_risk:
         return Step(Action.ANSWER, SKIPPED)
     if _awaits_first_object(facts):
@@ -114,7 +116,7 @@ def decide(facts: Facts) -> Step:
     # The scheduler may be trying a binding again that we have allowed before.
     earlier = [change for change in facts.reading.changes if change.short_uid != pod.short_uid]
     if _awaits_nomination(facts, state) or (earlier and not _may_join(earlier, pod, state)):
-        return Step(Action.WAIT, busy(pod, state.name))
+        return Step(Action.WAIT, busy(state.name))
     if earlier:
         return _record(pod, state, earlier, Decision("fits"))
 
@@ -123,6 +125,8 @@ def decide(facts: Facts) -> Step:
     except UndecidedError:
         # The pod takes from the zones all the same, so the next one has to wait for it.
         return _record(pod, state, (), Decision("unknown", "model"))
+    if refusal and _awaits_its_victims(pod, state):
+        return Step(Action.WAIT, busy(state.name))
     if refusal:
         return Step(Action.CONFIRM, _after_refusal(facts, refusal))
     if _takes_room_of_a_nominee(pod, state):
@@ -130,9 +134,9 @@ def decide(facts: Facts) -> Step:
     return _record(pod, state, (), Decision("fits"))
 
 
-def busy(pod: WatchedPod, node_name: str) -> Decision:
+def busy(node_name: str) -> Decision:
     """The decision for a binding whose time has run out behind earlier pods."""
-    return Decision("busy", denials.busy(node_name, is_nominated=pod.nominated_node == node_name))
+    return Decision("busy", denials.busy(node_name))
 
 
 def _repels_a_nominee(facts: Facts) -> bool:
@@ -171,6 +175,11 @@ def _awaits_first_object(facts: Facts) -> bool:
 def _awaits_nomination(facts: Facts, state: NodeState) -> bool:
     """Before 1.33 the scheduler nominates after it has evicted, and a victim's replacement may be quicker."""
     return not state.nominees and facts.now - facts.reading.preempted_at < timings.NOMINATION_WAIT
+
+
+def _awaits_its_victims(pod: WatchedPod, state: NodeState) -> bool:
+    """The scheduler may have heard of a victim's end before we have."""
+    return pod.nominated_node == state.name and state.is_certain_to_admit([pod.shape], state.preempted_uids())
 
 
 def _may_join(earlier: Sequence[Change], pod: WatchedPod, state: NodeState) -> bool:
@@ -236,14 +245,15 @@ def _protected_nominees(pod: WatchedPod, state: NodeState) -> list[WatchedPod]:
 def _takes_room_of_a_nominee(pod: WatchedPod, state: NodeState) -> bool:
     """Whether kubelet would admit the nominees without this pod, and may refuse one after it.
 
-    The scheduler keeps only the totals for a nominee. The nominees come once the terminating pods have ended,
-    and this pod may be admitted before or after that.
+    The scheduler keeps only the totals for a nominee. The nominees come once the terminating pods and their
+    victims have ended, and this pod may be admitted before or after that.
     """
     nominees = _protected_nominees(pod, state)
     if not nominees:
         return False
-    ending = [uid for uid, other in state.pods.items() if other.terminating]
-    if not state.totals_take([pod, *nominees], ending):
+    ending = _ending_for(nominees, state)
+    is_their_equal = all(nominee.priority == pod.priority for nominee in nominees)
+    if is_their_equal and not state.totals_take([pod, *nominees], ending):
         return False  # the scheduler placed this pod first, so the victims that are yet to come allow for it
     with_room: list[Shape] = []
     for nominee in nominees:
@@ -253,3 +263,16 @@ def _takes_room_of_a_nominee(pod: WatchedPod, state: NodeState) -> bool:
         return False
     leaves_room_now = state.is_certain_to_admit(with_room, ending, first=pod.shape)
     return not (leaves_room_now and state.is_certain_to_admit([pod.shape, *with_room], ending))
+
+
+def _ending_for(nominees: Sequence[WatchedPod], state: NodeState) -> list[str]:
+    """The pods that are ending, and the nominees' blocking pods, which the scheduler evicts one by one."""
+
+    def is_victim_to_be(pod: WatchedPod) -> bool:
+        return any(
+            nominee.shape.digest in pod.blocks and nominee.priority > pod.priority for nominee in nominees
+        )
+
+    return [
+        uid for uid, pod in state.pods.items() if pod.terminating or pod.is_preempted or is_victim_to_be(pod)
+    ]

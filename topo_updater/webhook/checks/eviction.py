@@ -84,6 +84,7 @@ class EvictionCheck:
             waiting=self._index.waiting_pods(),
             protection=self._informers.protection(),
             asked_at=asked_at,
+            freed_nodes=self._index.nodes_freed_since(asked_at - timings.LABELS_SEEN),
             nodes_left_by=self._index.nodes_left_by,
             put_off_for=lambda uid: self._put_off.age((victim.node_name, uid), asked_at),
         )

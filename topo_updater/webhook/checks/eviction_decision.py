@@ -73,6 +73,8 @@ class Facts(NamedTuple):
     protection: Protection
     asked_at: float
     """When the review came. The scheduler had chosen by then, so later labels make its choice no better."""
+    freed_nodes: Sequence[Reading]
+    """The nodes that may have got room since the scheduler chose."""
     nodes_left_by: Callable[[str], Sequence[Reading]]
     """Given a waiting pod's UID, the nodes that it has claimed earlier."""
     put_off_for: Callable[[str], float]
@@ -104,9 +106,19 @@ def decide(facts: Facts) -> Decision:
         return [pod for pod in pods if pod.claimed_node == state.name]
 
     needing = holding(Opinion.NEEDED)
-    if claiming(needing) or any(map(_is_critical, needing)):
-        return Decision("allowed")
     objecting = holding(Opinion.TOO_EARLY, Opinion.UNSEEN, Opinion.IN_VAIN)
+    steered = [pod for pod in objecting if pod.has_term]
+    if any(map(_is_critical, needing)):
+        return Decision("allowed")
+    if vouching := claiming(needing):
+        # The victim may be another claimant's, so that one's labels get time to end its tries.
+        is_ambiguous = claiming(objecting) and not any(
+            pod.shape.digest in facts.victim.blocks for pod in vouching
+        )
+        uids = [pod.uid for pod in vouching]
+        if is_ambiguous and max(map(facts.put_off_for, uids)) < timings.LABELS_TRUSTED:
+            return Decision("put-off", hold=timings.EVICTION_HOLD, preemptors=steered, timed_uids=uids)
+        return Decision("allowed")
     if not objecting:
         if facts.reading.state is None:
             return Decision("unknown", facts.reading.unknown, hold=timings.EVICTION_SETTLE)
@@ -115,7 +127,6 @@ def decide(facts: Facts) -> Decision:
     # A claimant that only waits for its victims to end is not the one whom we keep waiting.
     bystanders = [] if state.preempted_uids() else claiming(holding(Opinion.POSSIBLE))
     hopeful = [*holding(Opinion.TOO_EARLY, Opinion.UNSEEN), *bystanders]
-    steered = [pod for pod in objecting if pod.has_term]
     hold = timings.EVICTION_HOLD_FOR_OBJECT if holding(Opinion.UNSEEN) else timings.EVICTION_HOLD
     if claiming(hopeful):
         decision = _put_off(facts, claiming(hopeful), hold)
@@ -186,7 +197,26 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
         return Opinion.TOO_EARLY
     if opinion is Opinion.NEEDED and pod.claimed_node not in ("", state.name):
         return Opinion.TOO_EARLY
+    if opinion is Opinion.NEEDED and _deserves_a_second_look(pod, state, facts):
+        return Opinion.TOO_EARLY
     return opinion
+
+
+def _deserves_a_second_look(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
+    """Whether another node has just got room for the pod, which a label may still have hidden."""
+    if not pod.has_term or state.preempted_uids():
+        return False
+    if facts.put_off_for(pod.uid) >= timings.EVICTION_SECOND_LOOK:
+        return False
+    for reading in facts.freed_nodes:
+        other = reading.state
+        if other is None or other.name == state.name or not other.is_open_to(pod):
+            continue
+        group = [*other.nominees_ahead_of(pod), pod]
+        shapes = [member.shape for member in group]
+        if other.totals_take(group) and other.is_certain_to_admit(shapes, other.ended_holders()):
+            return True
+    return False
 
 
 def _has_made_room(pod: WatchedPod, node: NodeTotals) -> bool:

@@ -2,7 +2,7 @@
 
 import threading
 from bisect import bisect_right, insort
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 
@@ -20,6 +20,7 @@ from topo_updater.webhook.state.tally import PodTally, count
 NO_NODE = ""
 """The node's name for the pods that are not bound."""
 _MAX_LEFT_NODES = 8
+_MAX_FREED_NODES = 32
 
 
 class ClusterIndex:
@@ -38,6 +39,8 @@ class ClusterIndex:
         self._by_short_uid: dict[str, WatchedPod] = {}
         self._left_nodes: dict[str, tuple[str, ...]] = {}
         """By a waiting pod's UID, the last few nodes that it has claimed and left again."""
+        self._freed: deque[tuple[float, str]] = deque(maxlen=_MAX_FREED_NODES)
+        """When and on which node the last pods have ended or lost a label."""
         self._kinds: Counter[NodeKind] = Counter()
         self._offered: Counter[str] = Counter()
         """The number of Nodes that have each extended resource."""
@@ -54,6 +57,8 @@ class ClusterIndex:
                 return
             self._replace_pod(key, before, pod)
             self._note_left_node(before, pod)
+            if before and _makes_room(before, pod):
+                self._freed.append((self._clock.now(), before.node_name))
             versions = [version for version in (before, pod) if version]
             for name in {version.node_name for version in versions} - {NO_NODE}:
                 with self._changing(name) as entry:
@@ -100,6 +105,12 @@ class ClusterIndex:
         """What is known now of the last few nodes that a waiting pod has claimed and left again."""
         with self._lock:
             names = self._left_nodes.get(uid, ())
+        return list(map(self.read, names))
+
+    def nodes_freed_since(self, since: float) -> list[Reading]:
+        """What is known now of the last few nodes on which a pod has ended or lost a label since then."""
+        with self._lock:
+            names = {name for at, name in self._freed if at >= since}
         return list(map(self.read, names))
 
     def object_version(self, name: str) -> str:
@@ -224,6 +235,12 @@ class ClusterIndex:
     def _count_kind(self, published: PublishedObject | None, change: int) -> None:
         if published and published.kind and published.has_holdings:
             count(self._kinds, published.kind, change)
+
+
+def _makes_room(before: WatchedPod, pod: WatchedPod | None) -> bool:
+    if before.node_name == NO_NODE or before.finished:
+        return False
+    return pod is None or pod.finished or not before.blocks.keys() <= pod.blocks.keys()
 
 
 def _if_on(node_name: str, pod: WatchedPod | None) -> WatchedPod | None:
