@@ -155,6 +155,7 @@ BINDING_STORED_WAIT = 5  # an allowed binding may be denied by another webhook, 
 KUBELET_DECISION_WAIT = 15  # a bound pod without a status for this long means that kubelet is away
 OBJECT_LAG = 3  # the daemon needs a few hundredths of a second, and a quarter in a burst
 DAEMON_WAIT = 120  # for a daemon that is replaced or a kubelet that restarts, before pods go unchecked
+DAEMON_RECOVERED = 60  # a daemon that crashes sooner than this after its start is in a crash loop
 FIRST_OBJECT_WAIT = 15  # Karpenter may remove a new node that is still empty after 25 s
 WAIT_WITHOUT_TERM = 60  # about ten tries of the scheduler
 EVICTION_POLL = 0.05

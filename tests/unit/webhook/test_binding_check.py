@@ -144,8 +144,11 @@ def test_a_pod_without_the_term_is_let_through_in_the_end(bench):
     assert bench.bind("old")[0] == "unknown no-term"
 
 
-def test_a_denial_on_any_node_keeps_the_pods_nomination_in_its_text(bench):
+def test_a_denial_keeps_the_pods_nomination_in_its_text_unless_that_node_has_no_room(bench):
     bench.run_pods(SPLIT)
     bench.set_status("pair", nominatedNodeName="other")
     decision = run_virtually(bench.clock, bench.check.check(Binding("default", "pair", "pair", "node")))
     assert denials.lacked_room(decision.denial) and denials.node_of_kept_room(decision.denial) == "other"
+    bench.set_status("pair", nominatedNodeName="node")
+    decision = run_virtually(bench.clock, bench.check.check(Binding("default", "pair", "pair", "node")))
+    assert denials.lacked_room(decision.denial) and not denials.node_of_kept_room(decision.denial)

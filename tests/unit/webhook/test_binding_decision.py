@@ -99,7 +99,7 @@ def half_evicted(rig):
 
 
 def denied_as_busy(is_nominated):
-    message = f"admission webhook denied the request: {denials.keeping_room(denials.busy('other'), 'node' * is_nominated)}"
+    message = denials.keeping_room(denials.busy("other"), "node" if is_nominated else "")
     return {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}
 
 

@@ -8,6 +8,7 @@ import pytest
 from tests.support.snapshots import STRICT
 from tests.support.virtual_loop import later, run_virtually
 from tests.support.webhook import Rig, gpu_holder, waiting_pod
+from topo_updater.admission.pod_spec import CRITICAL_PRIORITY
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
 from topo_updater.webhook.checks.eviction import Eviction, EvictionCheck
@@ -253,3 +254,34 @@ def test_beside_a_hopeless_claimant_another_gets_its_victim_only_after_a_while(b
     assert bench.evict("small-0") == "put-off"
     bench.clock.sleep(timings.LABELS_TRUSTED)
     assert bench.evict("small-0") == "allowed"
+
+
+def test_an_older_scheduler_need_not_choose_the_same_node_twice(bench):
+    put_off_elsewhere = {**PUT_OFF["conditions"][0], "message": denials.preemption_put_off("other")}
+    bench.wait("urgent", 2, status={"conditions": [put_off_elsewhere]})
+    assert bench.evict("big-1") == "allowed"
+
+
+def test_an_object_that_stays_stale_denies_nothing(bench):
+    bench.wait("wide", 5, status=NOMINATED)
+    bench.delete_pod("small-1")
+    bench.clock.sleep(timings.DAEMON_WAIT)
+    assert bench.evict("big-0") == "unknown"
+
+
+def test_a_critical_pod_that_is_stuck_elsewhere_does_not_switch_the_check_off(bench):
+    bench.wait("critical", 1, priority=CRITICAL_PRIORITY, affinity={})
+    bench.wait("urgent", 2, status=NOMINATED)
+    assert bench.evict("small-0") == "put-off"
+
+
+@pytest.mark.parametrize(("priority", "seconds"), [(5, timings.LABELS_TRUSTED), (CRITICAL_PRIORITY, 0)])
+def test_a_hopeless_bystander_delays_a_claimant_with_a_reason_of_its_own_only_briefly(
+    bench, priority, seconds
+):
+    bench.wait("wide", 5)
+    bench.wait("host-port", 0, priority=priority, affinity={}, status=NOMINATED)
+    began = bench.clock.now()
+    while bench.evict("small-0") == "put-off":
+        pass
+    assert bench.clock.now() - began == pytest.approx(seconds, abs=timings.EVICTION_HOLD + 0.01)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.snapshots import holder
-from tests.support.webhook import Index, gpu_holder, object_with, shape_of, waiting_pod
+from tests.support.webhook import Index, Rig, gpu_holder, object_with, shape_of, waiting_pod
 from tests.testbed.pods import limits, pod
 from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.runtime import timings
@@ -124,3 +124,17 @@ def test_only_another_node_as_its_owner_makes_an_object_stale(index, kind, expec
     metadata = {"name": "node", "resourceVersion": "9", "ownerReferences": [{"kind": kind, "uid": "other"}]}
     index.index.put_object("node", PublishedObject.of(object_with() | {"metadata": metadata}))
     assert lag(index) == expected
+
+
+def test_a_daemon_in_a_crash_loop_is_waited_for_only_once():
+    rig = Rig()
+    rig.add_node()
+    rig.add_daemon("node")
+    awaited = []
+    for _ in range(3):
+        rig.set_status("daemon-node", containerStatuses=[{"state": {"terminated": {}}}])
+        awaited.append(rig.index.read("node").awaits_daemon)
+        rig.clock.sleep(0.6 * timings.DAEMON_WAIT)
+        rig.set_status("daemon-node", containerStatuses=[{"state": {"running": {}}}])
+        rig.clock.sleep(2)
+    assert awaited == [True, True, False]

@@ -83,7 +83,8 @@ class BindingCheck:
         else:
             decision = await self._hold(pod, binding.node_name, deadline)
         latest = self._watched(pod.key, pod.uid) or pod
-        return decision._replace(nominated_node=latest.nominated_node)
+        has_lost_its_room = decision.result == "refused" and latest.nominated_node == binding.node_name
+        return decision._replace(nominated_node="" if has_lost_its_room else latest.nominated_node)
 
     async def _hold(self, pod: WatchedPod, node_name: str, deadline: float) -> Decision:
         """Queues the binding behind the node's earlier ones, and takes steps until a decision stands."""

@@ -145,7 +145,7 @@ def _repels_a_nominee(facts: Facts) -> bool:
     A victim's replacement would then come back at once, and be evicted again.
     """
     pod = facts.pod
-    state = facts.reading.last_state
+    state = facts.reading.expected_state
     if state is None or pod.nominated_node == state.name:
         return False
     protected = (
@@ -156,7 +156,7 @@ def _repels_a_nominee(facts: Facts) -> bool:
 
 def _awaits_daemon(facts: Facts) -> bool:
     """Whether the binding could do harm on a node that will most likely be known again soon."""
-    state = facts.reading.last_state
+    state = facts.reading.expected_state
     if not (state and facts.reading.awaits_daemon and state.taken_by(facts.pod.shape)):
         return False
     others = (nominee for nominee in state.nominees if nominee.priority >= facts.pod.priority)
@@ -252,17 +252,20 @@ def _takes_room_of_a_nominee(pod: WatchedPod, state: NodeState) -> bool:
     if not nominees:
         return False
     ending = _ending_for(nominees, state)
-    is_their_equal = all(nominee.priority == pod.priority for nominee in nominees)
-    if is_their_equal and not state.totals_take([pod, *nominees], ending):
-        return False  # the scheduler placed this pod first, so the victims that are yet to come allow for it
+    # The scheduler leaves the totals for a nominee. If it has not, it placed this pod before the nomination.
+    # A nominee of the same priority then evicts enough for both.
+    was_placed_first = not state.totals_take([pod, *nominees], ending)
+    if was_placed_first and all(nominee.priority == pod.priority for nominee in nominees):
+        return False
     with_room: list[Shape] = []
     for nominee in nominees:
         if state.is_certain_to_admit([*with_room, nominee.shape], ending):
             with_room.append(nominee.shape)
     if not any(map(state.kind.may_refuse, with_room)):
         return False
-    leaves_room_now = state.is_certain_to_admit(with_room, ending, first=pod.shape)
-    return not (leaves_room_now and state.is_certain_to_admit([pod.shape, *with_room], ending))
+    is_harmless_before_the_ends = state.is_certain_to_admit(with_room, ending, first=pod.shape)
+    is_harmless_after_them = state.is_certain_to_admit([pod.shape, *with_room], ending)
+    return not (is_harmless_before_the_ends and is_harmless_after_them)
 
 
 def _ending_for(nominees: Sequence[WatchedPod], state: NodeState) -> list[str]:

@@ -69,13 +69,16 @@ class EvictionCheck:
         """Decides again and again, until a decision has waited for as long as it asks to."""
         loop = asyncio.get_running_loop()
         while True:
+            began = self._clock.now()
             decision = await loop.run_in_executor(self._model_threads, decide, self._facts(victim, asked_at))
             if decision.preemptors:  # the labels are written while the review is held
                 self._demands.note_denied_eviction(victim.node_name, decision.preemptors)
             remaining = asked_at + decision.hold - self._clock.now()
             if remaining <= 0:
                 return decision
-            await asyncio.sleep(min(remaining, timings.EVICTION_POLL))
+            # With thousands of waiting pods a decision is slow, and must leave the core to other checks.
+            pause = max(timings.EVICTION_POLL, 2 * (self._clock.now() - began))
+            await asyncio.sleep(min(remaining, pause))
 
     def _facts(self, victim: WatchedPod, asked_at: float) -> Facts:
         return Facts(

@@ -81,9 +81,28 @@ class Facts(NamedTuple):
     """Given a pod's UID, the seconds for which we have been putting off its evictions on this node."""
 
 
+class _Opinions(NamedTuple):
+    """The suspects on one node, each with its opinion."""
+
+    node_name: str
+    by_pod: Sequence[tuple[WatchedPod, Opinion]]
+
+    def of_any(self, *wanted: Opinion) -> list[WatchedPod]:
+        """The suspects that have one of these opinions."""
+        return [pod for pod, opinion in self.by_pod if opinion in wanted]
+
+    def of_claimants(self, *wanted: Opinion) -> list[WatchedPod]:
+        """Those of them that claim the node."""
+        return [pod for pod in self.of_any(*wanted) if pod.claimed_node == self.node_name]
+
+
+_NOT_YET = (Opinion.TOO_EARLY, Opinion.UNSEEN)
+_OBJECTIONS = (*_NOT_YET, Opinion.IN_VAIN)
+
+
 def screen(reading: Reading) -> Decision | None:
     """The decision on a node whose zones are not known or decide nothing, and else None. It is quick."""
-    state = reading.last_state
+    state = reading.expected_state
     if state is None:
         return Decision("unknown", reading.unknown)
     return None if state.kind.may_refuse_any() else Decision("skipped")
@@ -93,57 +112,60 @@ def decide(facts: Facts) -> Decision:
     """The decision on any victim."""
     if decision := screen(facts.reading):
         return decision
-    state = facts.reading.last_state
+    state = facts.reading.expected_state
     assert state
-    opinions = [(pod, _opinion(pod, state, facts)) for pod in _suspects(state, facts)]
-    if not opinions:
+    opinions = _Opinions(state.name, [(pod, _opinion(pod, state, facts)) for pod in _suspects(state, facts)])
+    if not opinions.by_pod:
         return _without_suspects(state, facts)
-
-    def holding(*wanted: Opinion) -> list[WatchedPod]:
-        return [pod for pod, opinion in opinions if opinion in wanted]
-
-    def claiming(pods: Sequence[WatchedPod]) -> list[WatchedPod]:
-        return [pod for pod in pods if pod.claimed_node == state.name]
-
-    needing = holding(Opinion.NEEDED)
-    objecting = holding(Opinion.TOO_EARLY, Opinion.UNSEEN, Opinion.IN_VAIN)
-    steered = [pod for pod in objecting if pod.has_term]
-    if any(map(_is_critical, needing)):
-        return Decision("allowed")
-    if vouching := claiming(needing):
-        # The victim may be another claimant's, so that one's labels get time to end its tries.
-        is_ambiguous = claiming(objecting) and not any(
-            pod.shape.digest in facts.victim.blocks for pod in vouching
-        )
-        uids = [pod.uid for pod in vouching]
-        if is_ambiguous and max(map(facts.put_off_for, uids)) < timings.LABELS_TRUSTED:
-            return Decision("put-off", hold=timings.EVICTION_HOLD, preemptors=steered, timed_uids=uids)
-        return Decision("allowed")
+    objecting = opinions.of_any(*_OBJECTIONS)
     if not objecting:
-        if facts.reading.state is None:
-            return Decision("unknown", facts.reading.unknown, hold=timings.EVICTION_SETTLE)
+        is_claimed = opinions.of_claimants(Opinion.NEEDED)
+        return Decision("allowed", hold=0 if is_claimed else timings.EVICTION_SETTLE)
+    decision = _after_objection(opinions, state, facts)
+    return decision._replace(preemptors=[pod for pod in objecting if pod.has_term and decision.is_denial])
+
+
+def _after_objection(opinions: _Opinions, state: NodeState, facts: Facts) -> Decision:
+    """Weighs the objections against the suspects that have none. A claimant's word counts most."""
+    is_claimed_by_objector = bool(opinions.of_claimants(*_OBJECTIONS))
+    if needing := opinions.of_claimants(Opinion.NEEDED):
+        is_labelled = any(pod.shape.digest in facts.victim.blocks for pod in needing)
+        if is_labelled or not is_claimed_by_objector or any(map(_is_critical, needing)):
+            return Decision("allowed")
+        # The victim may be the other claimant's, so that one's labels get time to end its tries.
+        return _deny_for(timings.LABELS_TRUSTED, needing, facts) or Decision("allowed")
+    if not is_claimed_by_objector and any(map(_is_critical, opinions.of_any(Opinion.NEEDED))):
         return Decision("allowed", hold=timings.EVICTION_SETTLE)
 
-    # A claimant that only waits for its victims to end is not the one whom we keep waiting.
-    bystanders = [] if state.preempted_uids() else claiming(holding(Opinion.POSSIBLE))
-    hopeful = [*holding(Opinion.TOO_EARLY, Opinion.UNSEEN), *bystanders]
-    hold = timings.EVICTION_HOLD_FOR_OBJECT if holding(Opinion.UNSEEN) else timings.EVICTION_HOLD
-    if claiming(hopeful):
-        decision = _put_off(facts, claiming(hopeful), hold)
-    elif hopeful and not claiming(objecting):
-        decision = _put_off(facts, [*hopeful, facts.victim], hold)
-    else:
-        decision = Decision("in-vain", hold=timings.EVICTION_HOLD)
-    return decision._replace(preemptors=steered)
+    # A claimant that only waits for its victims to end is not the one that we keep waiting.
+    unexplained = [] if state.preempted_uids() else opinions.of_claimants(Opinion.POSSIBLE)
+    if unexplained and not is_claimed_by_objector:
+        patience = 0 if any(map(_is_critical, unexplained)) else timings.LABELS_TRUSTED
+        return _deny_for(patience, unexplained, facts) or Decision("allowed")
+
+    hold = timings.EVICTION_HOLD_FOR_OBJECT if opinions.of_any(Opinion.UNSEEN) else timings.EVICTION_HOLD
+    if hopeful := [*opinions.of_claimants(*_NOT_YET), *unexplained]:
+        return _deny_with_patience(hopeful, facts, hold)
+    if opinions.of_any(*_NOT_YET) and not is_claimed_by_objector:
+        return _deny_with_patience([*opinions.of_any(*_NOT_YET), facts.victim], facts, hold)
+    return Decision("in-vain", hold=timings.EVICTION_HOLD)
 
 
-def _put_off(facts: Facts, timed: Sequence[WatchedPod], hold: float) -> Decision:
-    """Denies the eviction, unless that has gone on for too long for each of the `timed` pods."""
+def _deny_for(
+    seconds: float, timed: Sequence[WatchedPod], facts: Facts, hold: float = timings.EVICTION_HOLD
+) -> Decision | None:
+    """Puts the eviction off, or returns None if that has gone on so long for each of the `timed` pods."""
     uids = [pod.uid for pod in timed]
-    has_waited = all(facts.put_off_for(uid) >= timings.EVICTION_PATIENCE for uid in uids)
-    if has_waited and not facts.reading.awaits_daemon:
-        return Decision("unknown", "out-of-patience", hold=timings.EVICTION_HOLD)
+    if all(facts.put_off_for(uid) >= seconds for uid in uids):
+        return None
     return Decision("put-off", hold=hold, timed_uids=uids)
+
+
+def _deny_with_patience(timed: Sequence[WatchedPod], facts: Facts, hold: float) -> Decision:
+    """Puts the eviction off, and in the end allows it without a verdict."""
+    patience = timings.DAEMON_WAIT if facts.reading.awaits_daemon else timings.EVICTION_PATIENCE
+    giving_up = Decision("unknown", "out-of-patience", hold=timings.EVICTION_HOLD)
+    return _deny_for(patience, timed, facts, hold) or giving_up
 
 
 def _without_suspects(state: NodeState, facts: Facts) -> Decision:
@@ -151,7 +173,7 @@ def _without_suspects(state: NodeState, facts: Facts) -> Decision:
     outranking = [pod for pod in state.claimants if pod.priority > facts.victim.priority]
     if any(not state.allocatable_takes(pod.requests) for pod in outranking):  # DRA may serve it
         return Decision("unknown", "model")
-    return _put_off(facts, outranking or [facts.victim], timings.POD_WATCH_WAIT)
+    return _deny_with_patience(outranking or [facts.victim], facts, timings.POD_WATCH_WAIT)
 
 
 def _suspects(state: NodeState, facts: Facts) -> list[WatchedPod]:
@@ -195,11 +217,17 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
     opinion = _opinion_on_node(pod, state, facts)
     if opinion is Opinion.POSSIBLE and pod.claimed_node == state.name and _has_made_room(pod, state):
         return Opinion.TOO_EARLY
-    if opinion is Opinion.NEEDED and pod.claimed_node not in ("", state.name):
-        return Opinion.TOO_EARLY
-    if opinion is Opinion.NEEDED and _deserves_a_second_look(pod, state, facts):
+    if opinion is Opinion.NEEDED and (
+        _has_moved_on(pod, state) or _deserves_a_second_look(pod, state, facts)
+    ):
         return Opinion.TOO_EARLY
     return opinion
+
+
+def _has_moved_on(pod: WatchedPod, state: NodeState) -> bool:
+    """A scheduler that names our denial in the pod's condition makes one try at a time."""
+    assert pod.waiting
+    return not pod.waiting.put_off_on and pod.nominated_node not in ("", state.name)
 
 
 def _deserves_a_second_look(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
@@ -243,8 +271,6 @@ def _opinion_on_node(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion
         return by_filters
     if reading.changes or reading.awaits_daemon:
         return Opinion.UNSEEN
-    if reading.state is None:
-        return by_filters
     try:
         return _opinion_by_zones(group, state, facts, by_filters)
     except UndecidedError:

@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_right, insort
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager
 
 from topo_updater.admission.node_kind import NodeKind
@@ -144,10 +144,10 @@ class ClusterIndex:
         with self._lock:
             return list(self._nodes)
 
-    def nodes_with_pods_of(self, namespaces: Set[str]) -> list[str]:
-        """The names of the nodes that run a pod of one of these namespaces."""
+    def nodes_with_pods_of(self, namespaces: Set[str], among: Iterable[str]) -> list[str]:
+        """The names of those nodes that run a pod of one of these namespaces."""
         with self._lock:
-            pods_by_node = {name: entry.pods for name, entry in self._nodes.items()}
+            pods_by_node = {name: self._nodes[name].pods for name in among if name in self._nodes}
         return [
             name
             for name, pods in pods_by_node.items()

@@ -48,12 +48,13 @@ class Reading(NamedTuple):
     @property
     def state(self) -> NodeState | None:
         """The node's state, or None if its object cannot be believed."""
-        return self.last_state if self.standing in (Standing.CURRENT, Standing.BEHIND) else None
+        is_believed = self.standing in (Standing.CURRENT, Standing.BEHIND)
+        return self.totals if is_believed and isinstance(self.totals, NodeState) else None
 
     @property
-    def last_state(self) -> NodeState | None:
-        """The node's state even if its object is stale, which still gives the sizes of the zones."""
-        return self.totals if isinstance(self.totals, NodeState) else None
+    def expected_state(self) -> NodeState | None:
+        """The node's state, or its last one while we wait for its daemon."""
+        return self.totals if self.awaits_daemon and isinstance(self.totals, NodeState) else self.state
 
     @property
     def unknown(self) -> str:
@@ -87,8 +88,9 @@ class NodeEntry:
     # `conclude` derives these from the fields above.
     standing: Standing = Standing.MISSING
     totals: NodeTotals | None = None
-    stale_since: float | None = None
-    """The time is None while nothing but its lag can make the object stale."""
+    stale_since: float = 0
+    last_stale_at: float = -math.inf
+    """Both times are for an object that is stale for another cause than its lag."""
     unshown_since: Mapping[Change, float] = field(default_factory=lambda: _NO_LAG)
 
     @property
@@ -158,11 +160,11 @@ class NodeEntry:
             finished_keys=self.finished,
             released_uids=self.released_uids,
         )
+        if self.standing is Standing.STALE:
+            self.last_stale_at = now
         self.standing = belief.standing
-        if belief.standing is not Standing.STALE:
-            self.stale_since = None
-        elif self.stale_since is None:
-            self.stale_since = min(self.unshown_since.values(), default=now)
+        if belief.standing is Standing.STALE:
+            self._note_staleness(now)
         since = {change: self.unshown_since.get(change, now) for change in belief.changes}
         self.unshown_since = since or _NO_LAG
 
@@ -182,7 +184,9 @@ class NodeEntry:
         changes: tuple[Change, ...] = ()
         if standing in (Standing.CURRENT, Standing.BEHIND):
             changes = (*self._allowed_but_unbound(now, find_pod), *ages)
-        stale_for = max(ages.values(), default=0) if self.stale_since is None else now - self.stale_since
+        stale_for = (
+            now - self.stale_since if self.standing is Standing.STALE else max(ages.values(), default=0)
+        )
         is_modelled = isinstance(self.totals, NodeState)
         awaits_daemon = standing is Standing.STALE and is_modelled and stale_for < timings.DAEMON_WAIT
         return Reading(standing, self.totals, changes, awaits_daemon, self.preempted_at, self.relabelled_at)
@@ -205,6 +209,11 @@ class NodeEntry:
         if not (pod and self.published and pod.short_uid in self.published.holdings):
             return None
         return pod.uid, pod.finished, pod.is_preempted, pod.stays_on_node, pod.start_time
+
+    def _note_staleness(self, now: float) -> None:
+        """A daemon that crashes again soon after its start does not begin the wait for it anew."""
+        if now - self.last_stale_at > timings.DAEMON_RECOVERED:
+            self.stale_since = min(self.unshown_since.values(), default=now)
 
     def _note_relabelling(self, digests: set[str], now: float) -> None:
         if digests:

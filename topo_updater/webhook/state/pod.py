@@ -37,6 +37,9 @@ class Waiting(NamedTuple):
     was_denied: bool
     """Whether we have denied its last binding for lack of room."""
     nominated_node: str
+    """The node in the pod's status."""
+    kept_node: str
+    """The node that it was nominated for until we denied its last binding."""
     put_off_on: str
     """The node on which we have denied its last eviction, where the scheduler says so."""
 
@@ -46,7 +49,6 @@ class Waiting(NamedTuple):
         scheduled = pods.condition(pod, "PodScheduled")
         message = scheduled.get("message", "")
         text = filters_as_text(pod["spec"])
-        nominated_node = (pod.get("status") or {}).get("nominatedNodeName")
         return cls(
             filters=_read_filters_cached(text) if len(text) <= _LONGEST_CACHED_SPEC else _read_filters(text),
             filters_text=sys.intern(text),
@@ -54,7 +56,8 @@ class Waiting(NamedTuple):
             may_preempt=pod["spec"].get("preemptionPolicy") != "Never",
             was_passed_over=scheduled.get("status") == "False",
             was_denied=denials.lacked_room(message),
-            nominated_node=nominated_node or denials.node_of_kept_room(message),
+            nominated_node=(pod.get("status") or {}).get("nominatedNodeName") or "",
+            kept_node=denials.node_of_kept_room(message),
             put_off_on=denials.node_of_put_off_preemption(message),
         )
 
@@ -109,12 +112,12 @@ class WatchedPod:
     @property
     def nominated_node(self) -> str:
         """The node on which room is kept for this waiting pod, or an empty string."""
-        return self.waiting.nominated_node if self.waiting else ""
+        return (self.waiting.nominated_node or self.waiting.kept_node) if self.waiting else ""
 
     @property
     def claimed_node(self) -> str:
         """The node on which this waiting pod has preempted or has tried to, or an empty string."""
-        return (self.waiting.put_off_on or self.waiting.nominated_node) if self.waiting else ""
+        return (self.waiting.put_off_on or self.nominated_node) if self.waiting else ""
 
     def waiting_kind(self) -> Hashable:
         """A key that is equal for waiting pods to which the same nodes are open, also by preemption."""

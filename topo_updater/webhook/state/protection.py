@@ -21,10 +21,3 @@ class Protection(NamedTuple):
     def spared_uids(self, pods: Iterable[WatchedPod]) -> frozenset[str]:
         """The short UIDs of those pods that we must never label."""
         return frozenset(pod.short_uid for pod in pods if self.spares(pod))
-
-    def namespaces_changed_since(self, earlier: "Protection") -> set[str]:
-        """The namespaces whose pods may be protected in another way now."""
-        if self is earlier:
-            return set()
-        selected_anew = self.selected_namespaces ^ earlier.selected_namespaces
-        return {*selected_anew, *self.budgets.namespaces_that_differ(earlier.budgets)}

@@ -37,9 +37,10 @@ def blocking_pods(
     if preemptor:
         # The scheduler makes room for the nominees too. If the zones cannot take all, it is the lead's turn.
         ahead = state.nominees_ahead_of(preemptor)
-        for group in [[*ahead, preemptor], [preemptor]] if ahead else [[preemptor]]:
-            if victims := victims_for(state, group, protection):
-                return victims
+        if ahead and (victims := victims_for(state, [*ahead, preemptor], protection)):
+            return victims
+        if victims := victims_for(state, [preemptor], protection):
+            return victims
     if not state.refuses(shape):
         return frozenset()
     return _for_zones(state, [shape], preemptor, protection)

@@ -105,8 +105,14 @@ class Labeller:
     def _sweep_for_protection(self, demands: Mapping[str, Demand]) -> None:
         """Queues the nodes on which a changed budget or namespace may move a label."""
         earlier, self._protection = self._protection, self._informers.protection()
-        if demands and (namespaces := self._protection.namespaces_changed_since(earlier)):
-            self._to_sweep.update(self._index.nodes_with_pods_of(namespaces))
+        if not demands or self._protection is earlier:
+            return
+        selected = self._protection.selected_namespaces
+        if namespaces := selected ^ earlier.selected_namespaces:  # this may also give a node its first label
+            self._to_sweep.update(self._index.nodes_with_pods_of(namespaces, self._index.node_names()))
+        if namespaces := selected & self._protection.budgets.namespaces_that_differ(earlier.budgets):
+            labelled = {name for digest in demands for name in self._index.tally.labelled_nodes(digest)}
+            self._to_sweep.update(self._index.nodes_with_pods_of(namespaces, labelled))
 
     def _sweep_orphans(self, demands: Mapping[str, Demand]) -> set[str]:
         """Queues the nodes that have a label for no demand. Returns the digests that may stay for now.
@@ -213,7 +219,7 @@ def _wanted_labels(
 ) -> dict[str, set[str]]:
     """The digests that each pod must have, by its UID. A node that stays unknown gets none."""
     wanted = {pod.uid: set(pod.blocks.keys() & in_grace) for pod in pods}
-    last_state = reading.last_state
+    last_state = reading.expected_state
     if last_state and (reading.changes or reading.awaits_daemon):
         # The verdicts will be known in a moment. A label stays until then, unless it may be false already.
         ended = last_state.ended_holders()

@@ -14,9 +14,8 @@ def pods_to_label(state: NodeState, demand: Demand, protection: Protection) -> U
     labelled = state.labelled_uids(shape.digest)
     preemptor = lead_preemptor(state, demand.preemptors, shape)
     # On a node whose totals are full, the scheduler needs a label only to choose its victims.
-    is_needed = state.totals_take_requests(shape.requests) or any(
-        map(state.is_open_to_preemption_by, demand.preempting)
-    )
+    is_preempted_on = any(map(state.is_open_to_preemption_by, demand.preempting))
+    is_needed = is_preempted_on or state.totals_take_requests(shape.requests)
     if not (is_needed or labelled):
         return frozenset()
 

@@ -52,5 +52,5 @@ def may_have_room(reading: Reading, pod: WatchedPod) -> bool:
     assert reading.totals
     if not reading.totals.is_open_to(pod):
         return False
-    state = reading.last_state if reading.awaits_daemon else reading.state
+    state = reading.expected_state
     return not (state and state.refuses_without(pod.shape, state.ended_holders()))

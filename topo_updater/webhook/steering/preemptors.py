@@ -72,6 +72,8 @@ class PreemptorKeeper:
             if nominees == 1 or reading.state is None or reading.changes:
                 continue
             for pod in surplus_nominees(reading.state, self._informers.protection()):
+                if not (pod.waiting and pod.waiting.nominated_node):  # only our denial keeps its room
+                    continue
                 with self._writing():
                     clear_nomination(self._client, pod.key, pod.uid)
                     log.info("cleared a nomination", pod=pod.key, node=name)
