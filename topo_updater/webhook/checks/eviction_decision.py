@@ -215,13 +215,21 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
     if any(node and node.name != state.name and _has_made_room(pod, node) for node in left):
         return Opinion.IN_VAIN
     opinion = _opinion_on_node(pod, state, facts)
-    if opinion is Opinion.POSSIBLE and pod.claimed_node == state.name and _has_made_room(pod, state):
+    is_unexplained_claim = opinion is Opinion.POSSIBLE and pod.claimed_node == state.name
+    if is_unexplained_claim and (_has_made_room(pod, state) or _is_first_look(pod, state, facts)):
         return Opinion.TOO_EARLY
     if opinion is Opinion.NEEDED and (
         _has_moved_on(pod, state) or _deserves_a_second_look(pod, state, facts)
     ):
         return Opinion.TOO_EARLY
     return opinion
+
+
+def _is_first_look(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
+    """The scheduler may have counted a pod whose binding we were about to deny. Its next try shows that."""
+    if _is_critical(pod) or facts.protection.spares(pod):
+        return False
+    return facts.put_off_for(pod.uid) == 0 and not state.preempted_uids()
 
 
 def _has_moved_on(pod: WatchedPod, state: NodeState) -> bool:
@@ -296,9 +304,7 @@ def _opinion_by_zones(
     if not labelled and labels_age >= timings.LABELS_SEEN:
         # The scheduler has chosen by itself. Where that choice works, it stands.
         if zones_admit(frozenset()):
-            # It may have counted a pod whose binding we were about to deny. A second look shows that.
-            is_first_look = facts.put_off_for(pod.uid) == 0 and pod.claimed_node == state.name and not gone
-            return Opinion.TOO_EARLY if by_filters is Opinion.POSSIBLE and is_first_look else by_filters
+            return by_filters
         if zones_admit(frozenset([victim])) and totals_take(frozenset([victim])):
             return Opinion.NEEDED
 
