@@ -136,10 +136,11 @@ def test_a_victim_is_not_evicted_for_a_pod_that_has_moved_on_to_another_node(ben
 
 
 @pytest.mark.parametrize(("gpus", "spec"), [(2, {}), (1, {"affinity": {}})], ids=["term", "no-term"])
-def test_a_pod_that_seems_to_fit_already_gets_its_victim_at_the_second_try(bench, gpus, spec):
+@pytest.mark.parametrize("status", [NOMINATED, {}], ids=["nominated-first", "older-scheduler"])
+def test_a_pod_that_seems_to_fit_already_gets_its_victim_at_the_second_try(bench, gpus, spec, status):
     bench.delete_pod("big-1")
     bench.publish(FULL[0], FULL[1], FULL[3])
-    bench.wait("urgent", gpus, status=NOMINATED, **spec)
+    bench.wait("urgent", gpus, status=status, **spec)
     assert [bench.evict("small-0") for _ in range(2)] == ["put-off", "allowed"]
 
 

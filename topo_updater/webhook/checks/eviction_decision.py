@@ -215,9 +215,10 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
     if any(node and node.name != state.name and _has_made_room(pod, node) for node in left):
         return Opinion.IN_VAIN
     opinion = _opinion_on_node(pod, state, facts)
-    is_unexplained_claim = opinion is Opinion.POSSIBLE and pod.claimed_node == state.name
-    if is_unexplained_claim and (_has_made_room(pod, state) or _is_first_look(pod, state, facts)):
-        return Opinion.TOO_EARLY
+    if opinion is Opinion.POSSIBLE:
+        has_had_its_victims = pod.claimed_node == state.name and _has_made_room(pod, state)
+        if has_had_its_victims or _is_first_look(pod, state, facts):
+            return Opinion.TOO_EARLY
     if opinion is Opinion.NEEDED and (
         _has_moved_on(pod, state) or _deserves_a_second_look(pod, state, facts)
     ):
@@ -226,7 +227,7 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
 
 
 def _is_first_look(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
-    """The scheduler may have counted a pod whose binding we were about to deny. Its next try shows that."""
+    """The scheduler counts a pod from before its binding is checked. By its next try, we both agree."""
     if _is_critical(pod) or facts.protection.spares(pod):
         return False
     return facts.put_off_for(pod.uid) == 0 and not state.preempted_uids()
