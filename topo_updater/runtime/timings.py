@@ -160,6 +160,7 @@ FIRST_OBJECT_WAIT = 15  # Karpenter may remove a new node that is still empty af
 WAIT_WITHOUT_TERM = 60  # about ten tries of the scheduler
 EVICTION_POLL = 0.05
 EVICTION_SETTLE = 0.1  # the scheduler is quicker than our watch, so the preemptor may still be on its way
+EVICTION_OTHER_TRY = 0.2  # for the victim of a try on another node to show; below half of EVICTION_HOLD
 EVICTION_HOLD = 0.5  # from 1.33 the scheduler tries again at once, and before that it stands still meanwhile
 EVICTION_HOLD_FOR_OBJECT = 1.5  # an earlier victim of the same preemption may have just ended
 EVICTION_SECOND_LOOK = 1  # for the scheduler to find room that has just appeared on another node

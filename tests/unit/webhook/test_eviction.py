@@ -287,3 +287,19 @@ def test_a_hopeless_bystander_delays_a_claimant_with_a_reason_of_its_own_only_br
     while bench.evict("small-0") == "put-off":
         pass
     assert bench.clock.now() - began == pytest.approx(seconds, abs=timings.EVICTION_HOLD + 0.01)
+
+
+def test_of_two_tries_that_both_look_right_only_one_gets_its_victim(bench):
+    bench.run_pods([gpu_holder("left", 0, 1, 2, 3), gpu_holder("right", 4, 5, 6, 7)], node="other")
+    bench.wait("urgent", 2, status={"nominatedNodeName": "other"})
+    bench.set_status("urgent", **NOMINATED)
+    assert bench.evict("big-1", meanwhile=(0.1, lambda: bench.preempt("left"))) == "in-vain"
+
+
+def test_a_hopeless_pods_try_gets_no_victim_although_it_has_moved_on_and_another_claims_the_node(bench):
+    bench.wait("wide", 5, status=NOMINATED)
+    bench.set_status("wide", nominatedNodeName="other")
+    bench.wait("urgent", 2, status=NOMINATED)
+    assert bench.evict("big-1") == "put-off"
+    bench.clock.sleep(timings.LABELS_TRUSTED)
+    assert bench.evict("big-1") == "allowed"

@@ -118,11 +118,19 @@ def decide(facts: Facts) -> Decision:
     if not opinions.by_pod:
         return _without_suspects(state, facts)
     objecting = opinions.of_any(*_OBJECTIONS)
-    if not objecting:
-        is_claimed = opinions.of_claimants(Opinion.NEEDED)
-        return Decision("allowed", hold=0 if is_claimed else timings.EVICTION_SETTLE)
-    decision = _after_objection(opinions, state, facts)
-    return decision._replace(preemptors=[pod for pod in objecting if pod.has_term and decision.is_denial])
+    decision = _after_objection(opinions, state, facts) if objecting else Decision("allowed")
+    if decision.is_denial:
+        return decision._replace(preemptors=[pod for pod in objecting if pod.has_term])
+    return decision._replace(hold=max(decision.hold, _time_to_settle(opinions, state, facts)))
+
+
+def _time_to_settle(opinions: _Opinions, state: NodeState, facts: Facts) -> float:
+    """For how long an eviction that looks right is held, since our watch may be about to show otherwise."""
+    needing = opinions.of_claimants(Opinion.NEEDED)
+    if not needing:
+        return timings.EVICTION_SETTLE
+    has_tried_elsewhere = any(facts.nodes_left_by(pod.uid) for pod in needing)
+    return timings.EVICTION_OTHER_TRY if has_tried_elsewhere and not state.preempted_uids() else 0
 
 
 def _after_objection(opinions: _Opinions, state: NodeState, facts: Facts) -> Decision:
@@ -130,12 +138,14 @@ def _after_objection(opinions: _Opinions, state: NodeState, facts: Facts) -> Dec
     is_claimed_by_objector = bool(opinions.of_claimants(*_OBJECTIONS))
     if needing := opinions.of_claimants(Opinion.NEEDED):
         is_labelled = any(pod.shape.digest in facts.victim.blocks for pod in needing)
-        if is_labelled or not is_claimed_by_objector or any(map(_is_critical, needing)):
+        hopeless = opinions.of_any(Opinion.IN_VAIN)
+        is_contested = is_claimed_by_objector or any(_may_still_try(pod, state, facts) for pod in hopeless)
+        if is_labelled or not is_contested or any(map(_is_critical, needing)):
             return Decision("allowed")
-        # The victim may be the other claimant's, so that one's labels get time to end its tries.
+        # The victim may be the other pod's, so that one's labels get time to end its tries.
         return _deny_for(timings.LABELS_TRUSTED, needing, facts) or Decision("allowed")
     if not is_claimed_by_objector and any(map(_is_critical, opinions.of_any(Opinion.NEEDED))):
-        return Decision("allowed", hold=timings.EVICTION_SETTLE)
+        return Decision("allowed")
 
     # A claimant that only waits for its victims to end is not the one that we keep waiting.
     unexplained = [] if state.preempted_uids() else opinions.of_claimants(Opinion.POSSIBLE)
@@ -149,6 +159,12 @@ def _after_objection(opinions: _Opinions, state: NodeState, facts: Facts) -> Dec
     if opinions.of_any(*_NOT_YET) and not is_claimed_by_objector:
         return _deny_with_patience([*opinions.of_any(*_NOT_YET), facts.victim], facts, hold)
     return Decision("in-vain", hold=timings.EVICTION_HOLD)
+
+
+def _may_still_try(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
+    """Whether the pod has gone on from this node to claim another. Its try here may not be over."""
+    left = (reading.totals for reading in facts.nodes_left_by(pod.uid))
+    return bool(pod.claimed_node) and any(node and node.name == state.name for node in left)
 
 
 def _deny_for(
