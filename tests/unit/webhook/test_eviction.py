@@ -241,9 +241,12 @@ def test_a_pod_that_an_older_scheduler_leaves_asleep_is_woken_ever_more_rarely(b
     assert 600 / timings.WAKE_UP_BACKOFF.longest < bench.writes / 2 < 30
 
 
-def test_the_scheduler_gets_a_second_look_when_another_node_has_just_got_room(bench):
+@pytest.mark.parametrize("has_rival", [False, True])
+def test_the_scheduler_gets_a_second_look_when_another_node_has_just_got_room(bench, has_rival):
     bench.run_pods([gpu_holder("left", 0, 1, 2), gpu_holder("right", 4, 5, 6)], node="other")
     bench.wait("urgent", 2, status=NOMINATED)
+    if has_rival:
+        bench.wait("rival", 4, status={"nominatedNodeName": "other"})
     bench.delete_pod("left")
     assert bench.evict("big-1") == "put-off"
     bench.clock.sleep(timings.EVICTION_SECOND_LOOK)

@@ -265,7 +265,8 @@ def _deserves_a_second_look(pod: WatchedPod, state: NodeState, facts: Facts) -> 
         other = reading.state
         if other is None or other.name == state.name or not other.is_open_to(pod):
             continue
-        group = [*other.nominees_ahead_of(pod), pod]
+        # Equal nominees stand in each other's way, so all of them may have left a room that one could take.
+        group = [*(nominee for nominee in other.nominees if nominee.priority > pod.priority), pod]
         shapes = [member.shape for member in group]
         if other.totals_take(group) and other.is_certain_to_admit(shapes, other.ended_holders()):
             return True
