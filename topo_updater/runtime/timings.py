@@ -164,6 +164,7 @@ EVICTION_OTHER_TRY = 0.2  # for the victim of a try on another node to show; bel
 EVICTION_HOLD = 0.5  # from 1.33 the scheduler tries again at once, and before that it stands still meanwhile
 EVICTION_HOLD_FOR_OBJECT = 1.5  # an earlier victim of the same preemption may have just ended
 EVICTION_SECOND_LOOK = 1  # for the scheduler to find room that has just appeared on another node
+EVICTION_HELD_BINDING = 3  # for the answer to another pod's binding; few are held for longer
 EVICTION_PATIENCE = 20  # for one preemptor on one node, as where a label cannot be written
 EVICTION_MEMORY = 45  # a preemptor without a denial for this long starts anew; above WAKE_UP_BACKOFF
 LABELS_SEEN = 1  # from our watch bringing a label until the scheduler chooses by it; 0.3 was too short

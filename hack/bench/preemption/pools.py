@@ -39,6 +39,8 @@ def cluster_of_pools(count: int, has_webhook: bool, logs: Path) -> Iterator[list
     """At the end, the logs of the scheduler and of the replicas are in that folder."""
     with cluster_for_workers() as bed, ExitStack() as stack:
         bed.commands["scheduler"].append("-v=2")  # it then logs each attempt and each victim
+        # A scene reports a pod that sleeps until the sweep, and need not wait five minutes for that.
+        bed.commands["scheduler"].append("--pod-max-in-unschedulable-pods-duration=60s")
         bed.restart("scheduler")
         stack.callback(shutil.copy, bed.folder / "scheduler.log", logs)
         bed.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})

@@ -23,7 +23,7 @@ from tests.testbed.waiting import until
 GAVE_UP = "gave up on"
 UPGRADE = "replaced the daemons"
 WAITED_FOR_SWEEP = "waited for the scheduler's sweep to wake"
-_SCHEDULERS_SWEEP = 340
+_SCHEDULERS_SWEEP = 100
 _STEPS = 14
 _PATIENCE = 45
 """For one step: a few of the scheduler's longest back-offs, and a long grace period."""

@@ -137,11 +137,13 @@ def test_a_victim_is_not_evicted_for_a_pod_that_has_moved_on_to_another_node(ben
 
 @pytest.mark.parametrize(("gpus", "spec"), [(2, {}), (1, {"affinity": {}})], ids=["term", "no-term"])
 @pytest.mark.parametrize("status", [NOMINATED, {}], ids=["nominated-first", "older-scheduler"])
-def test_a_pod_that_seems_to_fit_already_gets_its_victim_at_the_second_try(bench, gpus, spec, status):
+def test_a_pod_that_seems_to_fit_already_gets_its_victim_only_after_a_while(bench, gpus, spec, status):
     bench.delete_pod("big-1")
     bench.publish(FULL[0], FULL[1], FULL[3])
     bench.wait("urgent", gpus, status=status, **spec)
-    assert [bench.evict("small-0") for _ in range(2)] == ["put-off", "allowed"]
+    assert [bench.evict("small-0") for _ in range(2)] == ["put-off", "put-off"]
+    bench.clock.sleep(timings.EVICTION_HELD_BINDING)
+    assert bench.evict("small-0") == "allowed"
 
 
 def test_a_second_try_on_the_node_gets_no_further_victim(bench):

@@ -233,7 +233,7 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
     opinion = _opinion_on_node(pod, state, facts)
     if opinion is Opinion.POSSIBLE:
         has_had_its_victims = pod.claimed_node == state.name and _has_made_room(pod, state)
-        if has_had_its_victims or _is_first_look(pod, state, facts):
+        if has_had_its_victims or _may_have_lost_to_a_binding(pod, state, facts):
             return Opinion.TOO_EARLY
     if opinion is Opinion.NEEDED and (
         _has_moved_on(pod, state) or _deserves_a_second_look(pod, state, facts)
@@ -242,11 +242,11 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
     return opinion
 
 
-def _is_first_look(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
-    """The scheduler counts a pod from before its binding is checked. By its next try, we both agree."""
+def _may_have_lost_to_a_binding(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
+    """The scheduler counts a pod on its node while we still hold its binding, which we may then deny."""
     if _is_critical(pod) or facts.protection.spares(pod):
         return False
-    return facts.put_off_for(pod.uid) == 0 and not state.preempted_uids()
+    return facts.put_off_for(pod.uid) < timings.EVICTION_HELD_BINDING and not state.preempted_uids()
 
 
 def _has_moved_on(pod: WatchedPod, state: NodeState) -> bool:
