@@ -144,22 +144,25 @@ def _fits_beside(history: History, preemption: Preemption, victim: Pod, pods: Po
 
 
 def _broken_budget(history: History, preemption: Preemption) -> str:
-    def broken_by(victims: Sequence[Pod], allowed: Callable[[list[int]], int]) -> set[str]:
+    def broken_by(victims: Sequence[Pod], allowed: Callable[[str], int]) -> set[str]:
         counts = Counter(victim.budget for victim in victims if victim.budget)
-        return {
-            budget
-            for budget, count in counts.items()
-            if count > allowed(history.allowed_around(budget, preemption.began))
-        }
+        return {budget for budget, count in counts.items() if count > allowed(budget)}
+
+    def least_at_the_start(budget: str) -> int:
+        return min(history.allowed_around(budget, preemption.began))
+
+    def most_at_its_evictions(budget: str) -> int:
+        times = [time for time, victim in preemption.victims if victim.budget == budget]
+        return max(count for time in times for count in history.allowed_around(budget, time))
 
     def harmless_choice(view: Pods) -> str:
         for node in history.nodes:
             for victims in choices(preemption.preemptor, node, view, history.zones):
-                if not broken_by(victims, min):
+                if not broken_by(victims, least_at_the_start):
                     return f"{_listed({victim.name for victim in victims}) or 'nobody'} on {node}"
         return ""
 
-    if broken := broken_by([victim for _, victim in preemption.victims], max):
+    if broken := broken_by([victim for _, victim in preemption.victims], most_at_its_evictions):
         others = list(map(harmless_choice, _views(history, preemption.preemptor, preemption.began)))
         if all(others):
             return f"the budget {_listed(broken)} would have been kept by evicting {others[-1]}"
@@ -169,16 +172,25 @@ def _broken_budget(history: History, preemption: Preemption) -> str:
 def _views(history: History, preemptor: Pod, evicted_at: float) -> list[Pods]:
     """The scheduler counts a pod on its node from the moment that it chooses, and we only from the binding.
 
-    So a last view has each waiting pod that had room on a node then, and was bound there soon afterwards.
+    So a last view has each waiting pod that had room on a node then, and was bound there soon afterwards, or
+    was evicted from there before its binding was stored.
     """
     views = history.views(preemptor.name, evicted_at)
     assumed = dict(views[-1])
     for time, pod in history.changes:
         was_waiting = pod.name in assumed and not assumed[pod.name].node and pod.name != preemptor.name
-        is_bound_soon = pod.node and evicted_at <= time <= evicted_at + _LONGEST_BINDING
-        if was_waiting and is_bound_soon and fits(pod, pod.node, assumed, history.zones):
-            assumed[pod.name] = pod
+        if was_waiting and evicted_at <= time <= evicted_at + _LONGEST_BINDING:
+            node = pod.node or _evicted_from(history, pod, time)
+            if node and fits(pod, node, assumed, history.zones):
+                assumed[pod.name] = assumed[pod.name]._replace(node=node, nominated="")
     return [*views, assumed]
+
+
+def _evicted_from(history: History, unbound: Pod, time: float) -> str:
+    """The node to which the preemptor of a victim without a binding was nominated, or an empty string."""
+    preemptor = history.preemptors.get(unbound.name) if unbound.is_victim else None
+    nodes = [pod.nominated for at, pod in history.changes if pod.name == preemptor and at <= time]
+    return nodes[-1] if nodes else ""
 
 
 def _victims_of(history: History, preemptor: Pod) -> set[str]:
