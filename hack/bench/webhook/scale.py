@@ -11,11 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPSConnection
 from itertools import count, cycle
+from pathlib import Path
 
 from hack.bench.probes import report
 from hack.bench.webhook.fleet import PODS_PER_NODE, SHAPES, Fleet, realistic
 from tests.testbed.api import NRTS, PODS, ApiError, Json, Recorder
 from tests.testbed.control_plane import ControlPlane
+from tests.testbed.exporter import TOPO_UPDATER
 from tests.testbed.pods import burstable, pod, unbound
 from tests.testbed.processes import cpu_seconds
 from tests.testbed.waiting import until
@@ -271,11 +273,35 @@ def measure(nodes: int) -> None:
                 idle_cost(webhooks)
 
 
+def compare(nodes: int, base: Path) -> None:
+    """Both builds serve one cluster in turn, in an order that cancels a drift of the machine."""
+    bed = ControlPlane()
+    bed.launcher.environment["GOGC"] = "100"
+    with bed:
+        bed.install_crd()
+        fleet = Fleet(bed, nodes)
+        fleet.load()
+        fleet.give_terms()
+        for program in (base, TOPO_UPDATER, TOPO_UPDATER, base):
+            report("", "build", program)
+            with Webhooks(bed, has_balancer=False, patience=600, program=program) as webhooks:
+                with answer_times(webhooks, "at rest"):
+                    time.sleep(5)
+                binding_checks(bed, webhooks, fleet.names[:500], 50)
+                binding_checks(bed, webhooks, fleet.names[-1000:], 200)
+                _memory(webhooks, "after those")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[500, 5000])
-    for nodes in parser.parse_args().nodes:
-        measure(nodes)
+    parser.add_argument("--base", type=Path, metavar="PROGRAM", help="it only compares with that other build")
+    options = parser.parse_args()
+    for nodes in options.nodes:
+        if options.base:
+            compare(nodes, options.base)
+        else:
+            measure(nodes)
 
 
 if __name__ == "__main__":

@@ -308,3 +308,12 @@ def test_a_hopeless_pods_try_gets_no_victim_although_it_has_moved_on_and_another
     assert bench.evict("big-1") == "put-off"
     bench.clock.sleep(timings.LABELS_TRUSTED)
     assert bench.evict("big-1") == "allowed"
+
+
+def test_a_victim_keeps_its_label_until_its_end_can_wake_the_nominee(bench):
+    bench.wait("urgent", 2, status=NOMINATED)
+    bench.evict("small-0")
+    assert bench.labelled(after=2) == {"big-0"}
+    bench.preempt("big-0")
+    bench.publish(*FULL[1:])
+    assert bench.labelled(after=1) == {"big-0"}

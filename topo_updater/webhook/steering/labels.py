@@ -7,7 +7,23 @@ from topo_updater.webhook.steering.demand import Demand
 
 
 def pods_to_label(state: NodeState, demand: Demand, protection: Protection) -> Uids:
-    """The pods' short UIDs. A label can get a pod evicted, so there is none where the model is in doubt."""
+    """The pods' short UIDs."""
+    return _in_the_way(state, demand, protection) | _victims_that_wake_a_nominee(state, demand)
+
+
+def _victims_that_wake_a_nominee(state: NodeState, demand: Demand) -> Uids:
+    """A victim keeps its label to its end, although kubelet frees what it holds a little sooner.
+
+    The scheduler can overlook the label's removal for a pod that has just preempted. The end of a victim
+    without the label then does not wake that pod either.
+    """
+    if not any(pod.shape == demand.shape for pod in state.nominees):
+        return frozenset()
+    return state.labelled_uids(demand.shape.digest) & state.preempted_uids()
+
+
+def _in_the_way(state: NodeState, demand: Demand, protection: Protection) -> Uids:
+    """A label can get a pod evicted, so there is none where the model is in doubt."""
     shape = demand.shape
     if not (state.allocatable_takes(shape.requests) and state.zones_decide(shape)):
         return frozenset()
