@@ -325,11 +325,13 @@ def test_an_upgrade_with_waiting_pods_and_labels_evicts_nothing(older_build, sta
             stage.place(f"{name}-{zone}", gpus, priority)
     stage.place("left", 3, "middle", "worker-1")
     stage.place("right", 3, "middle", "worker-1")
+    bed.stop("scheduler")  # release 0.2.0 itself lets the pods be evicted if its labels are a second late
     stage.submit("pair", 2, "middle", node=None)  # by the totals, it would evict both small pods
     stage.submit("giant", 5, "high", "worker-1")  # and this one `left` or `right`
+    until(lambda: len(stage.labelled()) == 3)
+    bed.start("scheduler")
     waiting = ("pair", "giant")
     until_equal(lambda: {stage.fate(name) for name in waiting}, {"Unschedulable"})
-    until(lambda: len(stage.labelled()) == 3)
     assert stage.evicted() == []
 
     for replica in bed.webhooks.replicas:
