@@ -267,8 +267,7 @@ def _deserves_a_second_look(pod: WatchedPod, state: NodeState, facts: Facts) -> 
             continue
         # Equal nominees stand in each other's way, so all of them may have left a room that one could take.
         group = [*(nominee for nominee in other.nominees if nominee.priority > pod.priority), pod]
-        shapes = [member.shape for member in group]
-        if other.totals_take(group) and other.is_certain_to_admit(shapes, other.ended_holders()):
+        if _takes_all(other, group):
             return True
     return False
 
@@ -278,7 +277,11 @@ def _has_made_room(pod: WatchedPod, node: NodeTotals) -> bool:
     gone = node.preempted_uids()
     if not gone or not isinstance(node, NodeState):
         return False
-    group = [*node.nominees_ahead_of(pod), pod]
+    return _takes_all(node, [*node.nominees_ahead_of(pod), pod], gone)
+
+
+def _takes_all(node: NodeState, group: Sequence[WatchedPod], gone: Uids = frozenset()) -> bool:
+    """Whether the totals and the zones are certain to take these pods, once the `gone` ones have ended."""
     shapes = [member.shape for member in group]
     return node.totals_take(group, gone) and node.is_certain_to_admit(shapes, gone | node.ended_holders())
 
