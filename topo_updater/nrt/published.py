@@ -99,7 +99,7 @@ class PublishedTopology:
 
     @classmethod
     def _read(cls, nrt: Mapping[str, Any]) -> "PublishedTopology":
-        attributes = _attributes(nrt)
+        attributes = attributes_of(nrt)
         zones = _zones(nrt)
         config = _config(attributes, "".join(nrt.get("topologyPolicies") or ()), zones)
         devices = {
@@ -337,7 +337,7 @@ def _zone(zone_id: int, zone: Mapping[str, Any]) -> PublishedZone:
         if max(info) >= 2**63:
             raise BadInputError(f"its amount of {printable(name, 80)} is beyond any real one")
     costs = {_zone_id(cost["name"]): cost["value"] for cost in zone.get("costs") or ()}
-    return PublishedZone(id=zone_id, resources=resources, attributes=_attributes(zone), costs=costs)
+    return PublishedZone(id=zone_id, resources=resources, attributes=attributes_of(zone), costs=costs)
 
 
 @lru_cache(maxsize=128)
@@ -347,7 +347,7 @@ def _zone_id(name: str) -> int:
     return int(match[1]) if match else -1
 
 
-def _attributes(holder: Mapping[str, Any]) -> dict[str, str]:
+def attributes_of(holder: Mapping[str, Any]) -> dict[str, str]:
     """The attributes of the object or of a zone. They are interned, since thousands of nodes repeat them."""
     attributes = holder.get("attributes") or ()
     return {sys.intern(attribute["name"]): sys.intern(attribute["value"]) for attribute in attributes}

@@ -135,7 +135,7 @@ def _drained(fleet_node: FleetNode) -> FleetNode:
     """The node without what marks its object as behind its pods."""
     published = fleet_node.published
     if published:
-        published = replace(published, topology=replace(published.topology, requested={}))
+        published = published.with_topology(replace(published.topology, requested={}))
     return replace(fleet_node, node=replace(fleet_node.node, is_down=False), published=published)
 
 

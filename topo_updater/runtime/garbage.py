@@ -17,6 +17,9 @@ def rare_collections() -> Iterator[None]:
     """Pages that outlive a young collection would cause one walk through the whole heap after another.
 
     At other times, rare collections would let garbage pile up for hours. Several threads may use it at once.
+
+    What was listed stays for long, and a walk through it stops every thread. So the last user walks it once,
+    and then sets it aside until the next list.
     """
     with _lock:
         _earlier_thresholds.append(gc.get_threshold()[0])
@@ -26,3 +29,7 @@ def rare_collections() -> Iterator[None]:
     finally:
         with _lock:
             gc.set_threshold(_earlier_thresholds.pop())
+            if not _earlier_thresholds:
+                gc.unfreeze()
+                gc.collect()
+                gc.freeze()

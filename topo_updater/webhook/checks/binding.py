@@ -12,7 +12,6 @@ from topo_updater.cluster.client import ApiError, Json
 from topo_updater.cluster.objects import FIELD_MANAGER
 from topo_updater.fleet.belief import Standing
 from topo_updater.fleet.in_flight import InFlight
-from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.nrt.schema import NRT_PATH
 from topo_updater.runtime import timings
 from topo_updater.webhook import metrics
@@ -190,12 +189,12 @@ class BindingCheck:
                 raise
             await self._read_object(node_name)
             return False
-        self._index.put_object(node_name, PublishedObject.of(written))
+        self._index.put_object(node_name, self._index.parse_object(written))
         return True
 
     async def _read_object(self, node_name: str) -> str:
         """Brings the index up to date with a node's object, and returns its version."""
-        published = PublishedObject.of(await self._call("GET", f"{NRT_PATH}/{node_name}"))
+        published = self._index.parse_object(await self._call("GET", f"{NRT_PATH}/{node_name}"))
         self._index.put_object(node_name, published)
         return published.version
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from topo_updater.admission.node_kind import NodeKind
 from topo_updater.admission.shape import Shape
+from topo_updater.cluster.client import Json
 from topo_updater.cluster.objects import ApiNode
 from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.parsing.text import whole_number
@@ -78,6 +79,11 @@ class ClusterIndex:
             with self._changing(name) as entry:
                 entry.set_node(node)
         self.changed.fire()
+
+    def parse_object(self, nrt: Json) -> PublishedObject:
+        """Reads a node's object, and spares the work for what the index already has."""
+        entry = self._nodes.get(nrt["metadata"]["name"])
+        return PublishedObject.of(nrt, entry.published if entry else None)
 
     def put_object(self, name: str, published: PublishedObject | None, *, is_listed: bool = False) -> None:
         """Takes a node's object, unless the index has a newer version.

@@ -12,7 +12,6 @@ from topo_updater.cluster.objects import ApiNode
 from topo_updater.cluster.problems import explain_error
 from topo_updater.findings import Finding
 from topo_updater.fleet.budgets import BUDGETS_PATH, DisruptionBudget, DisruptionBudgets
-from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.nrt.schema import NRT_PATH, NRT_PLURAL
 from topo_updater.runtime import Manager, Signal, Value
 from topo_updater.webhook.state.index import ClusterIndex
@@ -36,7 +35,7 @@ class WebhookInformers:
             NRT_PLURAL: FeedingInformer(
                 client,
                 Selection(NRT_PATH),
-                PublishedObject.of,
+                index.parse_object,
                 index.put_object,
                 put_listed=partial(index.put_object, is_listed=True),
             ),
