@@ -29,7 +29,7 @@ _LONGEST_BINDING = 5
 
 @dataclass
 class Preemption:
-    """All that one pod has evicted on one node, until a pod of a higher priority came there."""
+    """All that one pod has evicted on one node, until a rival came there."""
 
     preemptor: Pod
     node: str
@@ -82,7 +82,7 @@ def preemptions(history: History) -> list[Preemption]:
     for time, victim in evictions(history):
         if preemptor := pods.get(history.preemptors.get(victim.name, "")):
             key = (preemptor.name, victim.node)
-            if key not in latest or _overtaken_at(history, latest[key], latest[key].began) < time:
+            if key not in latest or _has_met_a_rival(history, latest[key], time):
                 latest[key] = Preemption(preemptor, victim.node)
                 found.append(latest[key])
             latest[key].victims.append((time, victim))
@@ -107,8 +107,8 @@ def _in_vain(history: History, preemption: Preemption) -> str:
     if _overtaken_at(history, preemption, preemption.began - LAG) <= lost_at:
         return ""
     if cause:
-        is_its_companion = cause.app == preemptor.beside
-        return "" if is_its_companion else f"{cause.name} took its room"
+        # Its own workload's other pod is as good as itself, and one that it must be beside comes first.
+        return "" if cause.app in (preemptor.app, preemptor.beside) else f"{cause.name} took its room"
     if other := _started_on(history, preemptor):
         victims = _victims_of(history, preemptor)
         is_new_room = not all(fits(preemptor, other, view, history.zones, victims) for view in views)
@@ -230,6 +230,31 @@ def _overtaken_at(history: History, preemption: Preemption, since: float) -> flo
             if time > since and pod.priority > preemption.preemptor.priority:
                 return time
     return math.inf
+
+
+def _has_met_a_rival(history: History, preemption: Preemption, until: float) -> bool:
+    """Whether the scheduler may have chosen further victims by then for a pod that it had not counted before.
+
+    It counts each nominee of at least the same priority as present, and so evicts for both.
+    """
+    preemptor, node = preemption.preemptor, preemption.node
+    if _overtaken_at(history, preemption, preemption.began) < until:
+        return True
+    states = (pod for time, pod in history.changes if preemption.began < time < until)
+    if any(pod.name == preemptor.name and pod.nominated not in ("", node) for pod in states):
+        return False  # it has left the room that it made, which is a fault of its own
+    first_view = history.views(preemptor.name, preemption.began)[0]
+    counted = {pod.name for pod in first_view.values() if node in (pod.node, pod.nominated)}
+    first_end = min(
+        (time for time, pod in history.changes if pod.name in preemption.names and pod.is_over),
+        default=math.inf,
+    )
+    # A pod does not preempt again before its victims have ended.
+    return first_end < until and any(
+        time < until and pod.nominated == node and pod.priority == preemptor.priority
+        for time, pod in history.changes
+        if time > preemption.began - LAG and pod.name not in {preemptor.name, *counted}
+    )
 
 
 def _started_on(history: History, preemptor: Pod) -> str:

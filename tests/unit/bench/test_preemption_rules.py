@@ -67,3 +67,14 @@ def test_a_victim_without_a_binding_shows_that_the_scheduler_had_counted_it_on_t
         history.changes.append((12, Pod("other", "other", 20, Size(0, 4), nominated="node")))
         evict(history, "large", at=13, preemptor="other")
     assert broken_rules(history) == rules
+
+
+@pytest.mark.parametrize(("has_twin", "rules"), [(True, []), (False, [NOT_SPARED])])
+def test_a_later_round_of_victims_may_be_for_a_twin(has_twin, rules):
+    history = full_node()
+    evict(history, "large", at=11)
+    if has_twin:
+        history.changes.append((11.5, URGENT._replace(name="twin", nominated="node")))
+    evict(history, "left", at=15)
+    evict(history, "right", at=15)
+    assert broken_rules(history) == rules

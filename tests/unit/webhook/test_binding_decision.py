@@ -108,6 +108,18 @@ def busy_long_ago(rig):
     rig.clock.sleep(timings.NOMINATION_WAIT)
 
 
+def left_by_its_preemptor(seconds):
+    def scene(rig):
+        nominated(4, priority=1)(rig)
+        rig.delete_pod("victim")
+        rig.publish(gpu_holder("top", 4))
+        rig.put_pod(waiting_pod("preemptor", 4, cpus=14, priority=1))
+        rig.set_status("preemptor", nominatedNodeName="other")
+        rig.clock.sleep(seconds)
+
+    return scene
+
+
 def also_nominated(manifest):
     return manifest | {"status": {"nominatedNodeName": "node"}}
 
@@ -161,6 +173,16 @@ CASES = {
     "a nominee that never fits": (nominated(5), SINGLE, {}, "RECORD fits"),
     "two equal nominees": (nominated(4, priority=0), also_nominated(PAIR), {}, "RECORD fits"),
     "a nominee that was busy": (nominated(4, **denied_as_busy(True)), SINGLE, {}, "CONFIRM reserved"),
+    "the zone of a former nominee": (left_by_its_preemptor(1), SINGLE, {}, "ANSWER reserved"),
+    "its totals": (left_by_its_preemptor(1), unbound(burstable("new", cpu=20)), {}, "ANSWER reserved"),
+    "room beside it": (left_by_its_preemptor(1), unbound(burstable("new", cpu=1)), {}, "ANSWER skipped"),
+    "its twin": (
+        left_by_its_preemptor(1),
+        also_nominated(waiting_pod("new", 4, priority=1)),
+        {},
+        "RECORD fits",
+    ),
+    "one that stays away": (left_by_its_preemptor(timings.MADE_ROOM_KEPT), SINGLE, {}, "RECORD fits"),
     "a busy pod that is no nominee": (busy_long_ago, SINGLE, {}, "RECORD fits"),
 }
 

@@ -317,3 +317,26 @@ def test_a_victim_keeps_its_label_until_its_end_can_wake_the_nominee(bench):
     bench.preempt("big-0")
     bench.publish(*FULL[1:])
     assert bench.labelled(after=1) == {"big-0"}
+
+
+def test_a_preemptor_that_has_left_the_room_which_it_made_gets_no_victim_elsewhere_for_a_while(bench):
+    bench.run_pods([gpu_holder("left", 0, 1, 2, 3), gpu_holder("right", 4, 5, 6, 7)], node="other")
+    bench.wait("urgent", 2, status={"nominatedNodeName": "other"})
+    bench.preempt("left")
+    bench.delete_pod("left")
+    bench.publish(gpu_holder("right", 4, 5, 6, 7), node="other")
+    bench.set_status("urgent", **NOMINATED)
+    bench.clock.sleep(5)
+    assert bench.evict("big-1") == "in-vain"
+    bench.clock.sleep(timings.MADE_ROOM_KEPT)
+    assert bench.evict("big-1") == "allowed"
+
+
+def test_the_scheduler_chooses_again_before_it_breaks_a_budget(bench):
+    bench.edit_pod("big-1", labels={"app": "serve"})
+    bench.set_budget({"app": "serve"}, allowed=0)
+    bench.edit_pod("big-0", labels={"app": "serve"})
+    bench.wait("urgent", 2, status=NOMINATED)
+    assert bench.evict("big-0") == "put-off"
+    bench.world.run(timings.EVICTION_AGAINST_BUDGET)
+    assert bench.evict("big-0") == "allowed"

@@ -14,13 +14,17 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from topo_updater.admission.decision import UndecidedError
-from topo_updater.admission.shape import Shape
 from topo_updater.fleet.belief import Standing
 from topo_updater.fleet.in_flight import InFlight
 from topo_updater.fleet.lag import Change
-from topo_updater.fleet.pod import repel_each_other
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
+from topo_updater.webhook.checks.kept_room import (
+    protected_nominees,
+    repels_a_nominee,
+    takes_room_of_a_former_nominee,
+    takes_room_of_a_nominee,
+)
 from topo_updater.webhook.sentence import why_refused
 from topo_updater.webhook.state.node_entry import Reading
 from topo_updater.webhook.state.node_state import NodeState
@@ -93,10 +97,11 @@ def is_exempt(pod: WatchedPod) -> bool:
 def screen(facts: Facts) -> Step | None:
     """The step for a binding on which the model has nothing to say, and else None. It is quick."""
     reading = facts.reading
-    if _repels_a_nominee(facts):
+    if repels_a_nominee(facts.pod, reading):
         return Step(Action.ANSWER, Decision("reserved", denials.reserved(facts.node_name)))
     if reading.state:
-        return None if reading.state.taken_by(facts.pod.shape) else Step(Action.ANSWER, SKIPPED)
+        may_matter = reading.former_nominees or reading.state.taken_by(facts.pod.shape)
+        return None if may_matter else Step(Action.ANSWER, SKIPPED)
     if _awaits_daemon(facts):
         return Step(Action.WAIT, Decision("busy", denials.stale(facts.node_name)))
     if not facts.is_at_risk:
@@ -113,6 +118,10 @@ def decide(facts: Facts) -> Step:
     pod = facts.pod
     state = facts.reading.state
     assert state
+    if takes_room_of_a_former_nominee(pod, facts.reading):
+        return Step(Action.ANSWER, Decision("reserved", denials.reserved(state.name)))
+    if not state.taken_by(pod.shape):
+        return Step(Action.ANSWER, SKIPPED)
     # The scheduler may be trying a binding again that we have allowed before.
     earlier = [change for change in facts.reading.changes if change.short_uid != pod.short_uid]
     if _awaits_nomination(facts, state) or (earlier and not _may_join(earlier, pod, state)):
@@ -129,7 +138,7 @@ def decide(facts: Facts) -> Step:
         return Step(Action.WAIT, busy(state.name))
     if refusal:
         return Step(Action.CONFIRM, _after_refusal(facts, refusal))
-    if _takes_room_of_a_nominee(pod, state):
+    if takes_room_of_a_nominee(pod, state):
         return Step(Action.CONFIRM, Decision("reserved", denials.reserved(state.name)))
     return _record(pod, state, (), Decision("fits"))
 
@@ -137,21 +146,6 @@ def decide(facts: Facts) -> Step:
 def busy(node_name: str) -> Decision:
     """The decision for a binding whose time has run out behind earlier pods."""
     return Decision("busy", denials.busy(node_name))
-
-
-def _repels_a_nominee(facts: Facts) -> bool:
-    """The scheduler overlooks a nominee's anti-affinity while no running pod has one that matches.
-
-    A victim's replacement would then come back at once, and be evicted again.
-    """
-    pod = facts.pod
-    state = facts.reading.expected_state
-    if state is None or pod.nominated_node == state.name:
-        return False
-    protected = (
-        nominee for nominee in state.nominees if nominee.has_term and nominee.priority >= pod.priority
-    )
-    return any(repel_each_other(pod, nominee) for nominee in protected)
 
 
 def _awaits_daemon(facts: Facts) -> bool:
@@ -186,7 +180,7 @@ def _may_join(earlier: Sequence[Change], pod: WatchedPod, state: NodeState) -> b
     """Whether the pod may be in flight together with the earlier ones."""
     if any(change.digest != pod.shape.digest for change in earlier):
         return False
-    if state.terminating_holders() or _protected_nominees(pod, state):
+    if state.terminating_holders() or protected_nominees(pod, state):
         return False
     return state.admits_in_a_row(pod.shape, len(earlier) + 1)
 
@@ -232,50 +226,3 @@ def _after_refusal(facts: Facts, refusal: str) -> Decision:
     if pod.has_controller and facts.denied_for > timings.WAIT_WITHOUT_TERM:
         return Decision("unknown", "no-term")
     return Decision("refused", refusal)
-
-
-def _protected_nominees(pod: WatchedPod, state: NodeState) -> list[WatchedPod]:
-    """The nominees whose room the pod must not take. Of two equal nominees, either may go first."""
-    ahead = state.nominees_ahead_of(pod)
-    if pod.nominated_node == state.name:
-        return [nominee for nominee in ahead if nominee.priority > pod.priority]
-    return ahead
-
-
-def _takes_room_of_a_nominee(pod: WatchedPod, state: NodeState) -> bool:
-    """Whether kubelet would admit the nominees without this pod, and may refuse one after it.
-
-    The scheduler keeps only the totals for a nominee. The nominees come once the terminating pods and their
-    victims have ended, and this pod may be admitted before or after that.
-    """
-    nominees = _protected_nominees(pod, state)
-    if not nominees:
-        return False
-    ending = _ending_for(nominees, state)
-    # The scheduler leaves the totals for a nominee. If it has not, it placed this pod before the nomination.
-    # A nominee of the same priority then evicts enough for both.
-    was_placed_first = not state.totals_take([pod, *nominees], ending)
-    if was_placed_first and all(nominee.priority == pod.priority for nominee in nominees):
-        return False
-    with_room: list[Shape] = []
-    for nominee in nominees:
-        if state.is_certain_to_admit([*with_room, nominee.shape], ending):
-            with_room.append(nominee.shape)
-    if not any(map(state.kind.may_refuse, with_room)):
-        return False
-    is_harmless_before_the_ends = state.is_certain_to_admit(with_room, ending, first=pod.shape)
-    is_harmless_after_them = state.is_certain_to_admit([pod.shape, *with_room], ending)
-    return not (is_harmless_before_the_ends and is_harmless_after_them)
-
-
-def _ending_for(nominees: Sequence[WatchedPod], state: NodeState) -> list[str]:
-    """The pods that are ending, and the nominees' blocking pods, which the scheduler evicts one by one."""
-
-    def is_victim_to_be(pod: WatchedPod) -> bool:
-        return any(
-            nominee.shape.digest in pod.blocks and nominee.priority > pod.priority for nominee in nominees
-        )
-
-    return [
-        uid for uid, pod in state.pods.items() if pod.terminating or pod.is_preempted or is_victim_to_be(pod)
-    ]

@@ -19,11 +19,11 @@ from typing import Literal, NamedTuple
 
 from topo_updater.admission.decision import UndecidedError
 from topo_updater.admission.pod_spec import CRITICAL_PRIORITY
+from topo_updater.fleet.budgets import violating
 from topo_updater.fleet.pod import repel_each_other
 from topo_updater.runtime import timings
 from topo_updater.webhook.state.node_entry import Reading
 from topo_updater.webhook.state.node_state import NodeState
-from topo_updater.webhook.state.node_totals import NodeTotals
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.protection import Protection
 from topo_updater.webhook.steering.blockers import Uids, blocking_pods, lead_preemptor
@@ -227,8 +227,7 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
     Each try has victims of its own, and only one may get them. That is the try whose node the pod claims,
     unless an earlier one has already made room.
     """
-    left = (reading.totals for reading in facts.nodes_left_by(pod.uid))
-    if any(node and node.name != state.name and _has_made_room(pod, node) for node in left):
+    if _has_room_elsewhere(pod, state, facts):
         return Opinion.IN_VAIN
     opinion = _opinion_on_node(pod, state, facts)
     if opinion is Opinion.POSSIBLE:
@@ -236,7 +235,9 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
         if has_had_its_victims or _may_have_lost_to_a_binding(pod, state, facts):
             return Opinion.TOO_EARLY
     if opinion is Opinion.NEEDED and (
-        _has_moved_on(pod, state) or _deserves_a_second_look(pod, state, facts)
+        _has_moved_on(pod, state)
+        or _deserves_a_second_look(pod, state, facts)
+        or _breaks_a_budget_at_first_try(pod, state, facts)
     ):
         return Opinion.TOO_EARLY
     return opinion
@@ -267,23 +268,42 @@ def _deserves_a_second_look(pod: WatchedPod, state: NodeState, facts: Facts) -> 
             continue
         # Equal nominees stand in each other's way, so all of them may have left a room that one could take.
         group = [*(nominee for nominee in other.nominees if nominee.priority > pod.priority), pod]
-        if _takes_all(other, group):
+        if other.takes_all(group):
             return True
     return False
 
 
-def _has_made_room(pod: WatchedPod, node: NodeTotals) -> bool:
-    """Whether the node has victims, and takes the pod and its other nominees once those have ended."""
+def _has_made_room(pod: WatchedPod, node: NodeState) -> bool:
+    """Whether the node has victims, and their end is enough."""
+    return bool(node.preempted_uids()) and _has_room(pod, node)
+
+
+def _has_room(pod: WatchedPod, node: NodeState) -> bool:
+    """Whether the node takes the pod and its other nominees, once its victims have ended."""
     gone = node.preempted_uids()
-    if not gone or not isinstance(node, NodeState):
+    return node.takes_all([*node.nominees_ahead_of(pod), pod], gone) and not node.repels(pod, gone)
+
+
+def _has_room_elsewhere(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
+    """Whether the pod has left another node whose victims have made room for it."""
+    for reading in facts.nodes_left_by(pod.uid):
+        other = reading.expected_state
+        if other is None or other.name == state.name:
+            continue
+        is_kept = any(former.uid == pod.uid for former in reading.former_nominees)
+        if _has_made_room(pod, other) or (is_kept and _has_room(pod, other)):
+            return True
+    return False
+
+
+def _breaks_a_budget_at_first_try(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
+    """The scheduler may have seen no better choice only because it counted a binding that we then denied."""
+    if _is_critical(pod) or not pod.has_term or state.preempted_uids():
         return False
-    return _takes_all(node, [*node.nominees_ahead_of(pod), pod], gone)
-
-
-def _takes_all(node: NodeState, group: Sequence[WatchedPod], gone: Uids = frozenset()) -> bool:
-    """Whether the totals and the zones are certain to take these pods, once the `gone` ones have ended."""
-    shapes = [member.shape for member in group]
-    return node.totals_take(group, gone) and node.is_certain_to_admit(shapes, gone | node.ended_holders())
+    if facts.put_off_for(pod.uid) >= timings.EVICTION_AGAINST_BUDGET:
+        return False
+    victims = [facts.victim]
+    return bool(violating(victims, facts.protection.budgets.coverage(victims)))
 
 
 def _opinion_on_node(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:

@@ -67,6 +67,8 @@ class ClusterIndex:
             for name in {version.claimed_node for version in versions} - {NO_NODE}:
                 with self._changing(name) as entry:
                     entry.change_claimant(before, pod if pod and pod.claimed_node == name else None)
+                    if before and pod and pod.waiting and before.nominated_node == name != pod.nominated_node:
+                        entry.note_left_by(pod, self._clock.now())
         self.changed.fire()
 
     def put_node(self, name: str, node: ApiNode | None) -> None:

@@ -44,6 +44,12 @@ class Reading(NamedTuple):
     """When the scheduler last marked a victim here."""
     relabelled_at: Mapping[str, float] = _NO_TIMES
     """By digest, when a shape's label was last added or removed here, if that was a moment ago."""
+    former_nominees: Sequence[WatchedPod] = ()
+    """The waiting pods that have just moved on from here, after victims were evicted.
+
+    Two equal preemptors keep each other out, since the scheduler counts either as present when it tries the
+    other. If we have put off the victims of one, both may look for another node.
+    """
 
     @property
     def state(self) -> NodeState | None:
@@ -82,6 +88,10 @@ class NodeEntry:
     recorded_at: float = 0
     """When we first saw the object's record of the pods in flight."""
     preempted_at: float = -math.inf
+    victim_seen_at: float = -math.inf
+    """When a victim last changed, which includes its end."""
+    left_at: Mapping[str, float] = field(default_factory=lambda: _NO_TIMES)
+    """By short UID, when each former nominee has moved on."""
     relabelled_at: Mapping[str, float] = field(default_factory=lambda: _NO_TIMES)
     answers: Answers = field(default_factory=Answers)
 
@@ -135,6 +145,8 @@ class NodeEntry:
 
         if self._as_holder(before) != self._as_holder(after):
             self.answers = Answers()
+        if before and before.is_preempted:
+            self.victim_seen_at = now
         if before and after and not after.finished:
             self._note_relabelling(before.blocks.keys() ^ after.blocks.keys(), now)
             if after.is_preempted and not before.is_preempted:
@@ -146,6 +158,13 @@ class NodeEntry:
         place = next((at for at, pod in enumerate(claimants) if pod is before), len(claimants))
         claimants[place : place + 1] = [after] if after else []
         self.claimants = sorted(claimants, key=lambda pod: -pod.priority)
+
+    def note_left_by(self, nominee: WatchedPod, now: float) -> None:
+        """Says that a pod which still waits is no longer nominated here."""
+        has_victims = any(pod.is_preempted for pod in self.pods.values())
+        if has_victims or now - self.victim_seen_at < timings.MADE_ROOM_KEPT:
+            recent = {uid: at for uid, at in self.left_at.items() if now - at < timings.MADE_ROOM_KEPT}
+            self.left_at = recent | {nominee.short_uid: now}
 
     def conclude(self, now: float) -> None:
         """Judges the object anew. It must follow each change."""
@@ -189,7 +208,19 @@ class NodeEntry:
         )
         is_modelled = isinstance(self.totals, NodeState)
         awaits_daemon = standing is Standing.STALE and is_modelled and stale_for < timings.DAEMON_WAIT
-        return Reading(standing, self.totals, changes, awaits_daemon, self.preempted_at, self.relabelled_at)
+        return Reading(
+            standing=standing,
+            totals=self.totals,
+            changes=changes,
+            awaits_daemon=awaits_daemon,
+            preempted_at=self.preempted_at,
+            relabelled_at=self.relabelled_at,
+            former_nominees=self._former_nominees(now, find_pod) if self.left_at else (),
+        )
+
+    def _former_nominees(self, now: float, find_pod: FindPod) -> list[WatchedPod]:
+        pods = (find_pod(uid) for uid, at in self.left_at.items() if now - at < timings.MADE_ROOM_KEPT)
+        return [pod for pod in pods if pod and pod.waiting and pod.nominated_node != self.name]
 
     def _allowed_but_unbound(self, now: float, find_pod: FindPod) -> Iterator[Change]:
         assert self.published

@@ -107,6 +107,11 @@ class NodeState(NodeTotals):
         except UndecidedError:
             return False
 
+    def takes_all(self, group: Sequence[WatchedPod], gone: Set[str] = frozenset()) -> bool:
+        """Whether the totals and the zones are certain to take these pods after the end of the `gone` ones."""
+        shapes = [member.shape for member in group]
+        return self.totals_take(group, gone) and self.is_certain_to_admit(shapes, gone | self.ended_holders())
+
     def refuses(self, shape: Shape) -> bool:
         """Whether kubelet is certain to refuse the shape now."""
         refusals = self.answers.refusals

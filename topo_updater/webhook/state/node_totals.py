@@ -7,6 +7,7 @@ from functools import cached_property
 
 from topo_updater.admission.node_filters import NodeFilters
 from topo_updater.cluster.objects import ApiNode
+from topo_updater.fleet.pod import repel_each_other
 from topo_updater.topology.requests import PodRequests
 from topo_updater.webhook.state.pod import WatchedPod
 
@@ -64,6 +65,10 @@ class NodeTotals:
             return False
         outranked = [uid for uid, other in self.pods.items() if other.priority < pod.priority]
         return bool(outranked) and self.totals_take([pod], outranked)
+
+    def repels(self, pod: WatchedPod, ended: Collection[str] = ()) -> bool:
+        """Whether an anti-affinity keeps the pod from one that stays here, as far as we keep those."""
+        return any(repel_each_other(pod, other) for uid, other in self.pods.items() if uid not in ended)
 
     def preempted_uids(self) -> frozenset[str]:
         """The short UIDs of the victims that have yet to end."""
