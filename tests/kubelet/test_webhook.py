@@ -9,7 +9,8 @@ import yaml
 
 from hack.bench.waves import MIXES, run_waves
 from tests.support.cluster import events
-from tests.testbed.api import NRTS, PODS
+from tests.support.preemption import HOSTNAME, away_from
+from tests.testbed.api import NRTS, PODS, ApiError
 from tests.testbed.control_plane import MANIFESTS
 from tests.testbed.exporter import TOPO_UPDATER
 from tests.testbed.pods import limits, on_host_network, parked, pod, unbound
@@ -27,6 +28,7 @@ def cluster(root):
         cordon(bed, 2, True)
         for name, value in {"low": 10, "middle": 20, "high": 30}.items():
             bed.kubectl("create", "priorityclass", name, f"--value={value}")
+        bed.kubectl("create", "priorityclass", "patient", "--value=10", "--preemption-policy=Never")
         bed.webhooks = stack.enter_context(Webhooks(bed))
         bed.webhooks.give_time()
         yield bed
@@ -105,10 +107,10 @@ def test_a_pod_goes_to_the_node_with_room_and_waits_where_none_has(bed):
     place(bed, 1, "half", 2)
     submit(bed, "first", 2, prefers=0)
     until_equal(lambda: fate(bed, "first"), "worker-1")
-    assert labelled(bed) == {"left"}
+    assert labelled(bed) == set()
 
     submit(bed, "second", 2)
-    until_equal(lambda: fate(bed, "second"), "Unschedulable")
+    until_equal(lambda: (fate(bed, "second"), labelled(bed)), ("Unschedulable", {"left"}))
     sentence = "(zone node-0 has 1 of the 2 example.com/gpu, zone node-1 has 1 of the 2 example.com/gpu)."
     until(lambda: sentence in bed.kubectl("events", "--for=pod/second"))
     assert all(message.startswith("kubelet on worker-0 would") for message in events(bed, "WaitingForZone"))
@@ -123,6 +125,127 @@ def test_a_pod_goes_to_the_node_with_room_and_waits_where_none_has(bed):
     until_equal(lambda: labelled(bed), set())
 
 
+@pytest.fixture
+def split(bed):
+    """worker-0 has one free GPU in each zone."""
+    place(bed, 0, "left", 3)
+    place(bed, 0, "right", 3, "middle")
+    return bed
+
+
+def test_a_pod_that_was_created_while_no_replica_answered_reaches_the_node_with_room(split):
+    with killed(split.webhooks):
+        stored = submit(split, "bare", 2, prefers=0, schedulingGates=[{"name": "example.com/wait"}])
+    assert "blocks." not in str(stored["spec"])
+    split.api.call("PATCH", f"{PODS}/bare", {"spec": {"schedulingGates": None}})
+    until_equal(lambda: fate(split, "bare"), "worker-1")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("hostname", [None, "worker-0"], ids=["missing", "shared"])
+def test_a_pod_reaches_the_node_with_room_whatever_the_host_names(split, hostname):
+    def set_hostname(node, value, **labels):
+        split.api.call(
+            "PATCH", f"/api/v1/nodes/{node}", {"metadata": {"labels": {HOSTNAME: value, **labels}}}
+        )
+
+    preferred = [
+        {"weight": 100, "preference": {"matchExpressions": [{"key": "liked", "operator": "Exists"}]}}
+    ]
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
+    for name in ("f", "g"):
+        place(split, 1, name, 4)
+    set_hostname("worker-0", hostname, liked="yes")
+    set_hostname("worker-1", hostname)
+    try:
+        submit(split, "pair", 2, affinity=affinity)
+        until_equal(lambda: fate(split, "pair"), "SchedulerError")
+        split.remove_pod("f")
+        until_equal(lambda: fate(split, "pair"), "worker-1")
+        assert labelled(split) == set()
+    finally:
+        set_hostname("worker-0", "worker-0", liked=None)
+        set_hostname("worker-1", "worker-1")
+
+
+@pytest.mark.long
+def test_where_a_policy_refuses_our_label_a_pod_reaches_the_room_or_is_told_why_it_waits(split):
+    with labels_are_refused(split):
+        submit(split, "pair", 2, prefers=0)
+        until_equal(lambda: fate(split, "pair"), "worker-1")
+        submit(split, "pinned", 2, nodeSelector={HOSTNAME: "worker-0"})
+        [message] = until(lambda: events(split, "LabelRefused"))
+    assert "pods are immutable here" in message and "left" not in message and "right" not in message
+    assert "Grant it" not in "".join(replica.log_text() for replica in split.webhooks.replicas)
+
+
+@contextmanager
+def labels_are_refused(bed):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["UPDATE"]}
+    refusal = {"expression": "false", "message": "pods are immutable here", "reason": "Forbidden"}
+    named = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "immutable"}}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}
+    binding = {"policyName": "immutable", "validationActions": ["Deny"]}
+    bed.apply(
+        named | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+        named | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+    )
+
+    def is_refused():
+        try:
+            bed.api.call("PATCH", f"{PODS}/left?dryRun=All", {"metadata": {"labels": {"a": "b"}}})
+        except ApiError:
+            return True
+        return False
+
+    until(is_refused)
+    try:
+        yield
+    finally:
+        bed.kubectl("delete", "validatingadmissionpolicybinding", "immutable")
+        until(lambda: not is_refused())
+
+
+@pytest.mark.parametrize("priority", ["low", pytest.param("patient", marks=pytest.mark.long)])
+def test_where_the_scheduler_passes_over_the_nominated_node_the_labels_take_over(split, priority):
+    """We do not look at host ports. No nomination may be left, or an autoscaler would skip the pod."""
+    with_port = parked(pod("", limits(gpu=2)))["spec"]["containers"]
+    with_port[0]["ports"] = [{"containerPort": 80, "hostPort": 8099}]
+    submit(
+        split, "first", 2, nodeSelector={HOSTNAME: "worker-1"}, containers=with_port, priorityClassName="high"
+    )
+    until_equal(lambda: fate(split, "first"), "worker-1")
+    nominations = split.webhooks.metric('nominations_total{result="set"}')
+    submit(split, "second", 2, containers=with_port, priorityClassName=priority)
+    until_equal(lambda: (fate(split, "second"), labelled(split)), ("Unschedulable", {"left"}))
+    until(lambda: "nominatedNodeName" not in split.api.get(f"{PODS}/second")["status"])
+    assert split.webhooks.metric('nominations_total{result="set"}') > nominations
+
+
+@pytest.mark.long
+def test_a_pod_with_an_anti_affinity_of_its_own_is_woken_although_no_node_is_full(split):
+    for name in ("near", "far"):
+        place(split, 1, name, 3, "middle")
+    split.api.call("PATCH", f"{PODS}/near", {"metadata": {"labels": {"app": "near"}}})
+    submit(split, "spread", 2, affinity=away_from("near"), priorityClassName="low")
+    until_equal(lambda: fate(split, "spread"), "Unschedulable")
+    split.remove_pod("left")
+    until_equal(lambda: fate(split, "spread"), "worker-0")
+
+
+def test_a_bare_pod_with_an_anti_affinity_of_its_own_can_be_applied_again_and_finds_room(split):
+    manifest = parked(unbound(pod("peer", limits(gpu=2))))
+    del manifest["spec"]["nodeName"]
+    manifest["spec"] |= {"affinity": away_from("peer"), "nodeSelector": {HOSTNAME: "worker-0"}}
+    file = split.folder / "peer.json"
+    file.write_text(json.dumps(manifest))
+    for _ in range(2):
+        split.kubectl("apply", "-f", file)
+    until_equal(lambda: fate(split, "peer"), "SchedulerError")
+    split.remove_pod("left")
+    until_equal(lambda: fate(split, "peer"), "worker-0")
+
+
 @pytest.mark.long
 def test_a_pod_with_an_anti_affinity_of_its_own_is_woken_where_some_node_is_full(bed):
     place(bed, 1, "f", 4)
@@ -131,7 +254,7 @@ def test_a_pod_with_an_anti_affinity_of_its_own_is_woken_where_some_node_is_full
     place(bed, 0, "right", 3, "middle")
     theirs = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "x"}}}
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [theirs]}}
-    submit(bed, "spread", 2, affinity=affinity)
+    submit(bed, "spread", 2, affinity=affinity, priorityClassName="low")
     until_equal(lambda: fate(bed, "spread"), "Unschedulable")
     bed.remove_pod("left")
     until_equal(lambda: fate(bed, "spread"), "worker-0")
@@ -165,7 +288,8 @@ def test_a_pod_that_one_kind_of_node_never_takes_reaches_another(bed):
         until_equal(lambda: fate(bed, "probe"), "worker-2")  # so the scheduler knows that the node is open
         submit(bed, "wide", 3, prefers=2)
         until(lambda: fate(bed, "wide") in ("worker-0", "worker-1"))
-        assert labelled(bed) == {"daemon"}
+        submit(bed, "pinned", 3, nodeSelector={HOSTNAME: "worker-2"})
+        until_equal(lambda: (fate(bed, "pinned"), labelled(bed)), ("Unschedulable", {"daemon"}))
     finally:
         cordon(bed, 2, True)
         bed.api.delete(ours, grace=0)
@@ -210,8 +334,9 @@ def test_a_resize_that_kubelet_cannot_grant_leaves_the_node_closed(bed):
     ]
     bed.api.call("PATCH", f"{PODS}/wishful/resize", resize)
     until(lambda: "Infeasible" in str(bed.api.get(f"{PODS}/wishful")["status"]))
-    submit(bed, "pair", 2, prefers=0, containers=parked(pod("", limits(2, 2)))["spec"]["containers"])
-    until_equal(lambda: fate(bed, "pair"), "worker-1")
+    containers = parked(pod("", limits(2, 2)))["spec"]["containers"]
+    submit(bed, "pair", 2, nodeSelector={HOSTNAME: "worker-0"}, containers=containers)
+    until_equal(lambda: fate(bed, "pair"), "Unschedulable")
     assert labelled(bed) == {"wishful"}
 
 
@@ -235,14 +360,18 @@ def test_while_a_daemon_is_away_only_a_pod_that_kubelet_could_refuse_waits(bed):
         place(bed, 0, "right", 3)
         submit(bed, "pair", 2, nodeSelector=here)
         until_equal(lambda: fate(bed, "pair"), "SchedulerError")
-        bed.remove_pod("left")
         submit(bed, "single", 1, nodeSelector=here)
         until_equal(lambda: fate(bed, "single"), "worker-0")
         assert fate(bed, "pair") == "SchedulerError"
+        submit(bed, "elsewhere", 2, prefers=0)
+        until_equal(lambda: fate(bed, "elsewhere"), "worker-1")
+        bed.remove_pods(
+            "left", "single"
+        )  # the object says what `left` held, and `right` cannot fill both zones
+        until_equal(lambda: fate(bed, "pair"), "worker-0")
     finally:
         daemon.start()
         until(daemon.is_ready)
-    until_equal(lambda: fate(bed, "pair"), "worker-0")
 
 
 @pytest.mark.long

@@ -15,14 +15,18 @@ from topo_updater.fleet.budgets import DisruptionBudget
 from topo_updater.fleet.in_flight import InFlight
 from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.runtime import Value
+from topo_updater.webhook import denials
 from topo_updater.webhook.state.index import ClusterIndex
 from topo_updater.webhook.state.informers import WebhookInformers, lean_node
 from topo_updater.webhook.state.pod import WatchedPod, requests_and_shape
 from topo_updater.webhook.state.scope import Scope
 from topo_updater.webhook.steering.demands import Demands
 from topo_updater.webhook.steering.labeller import Labeller
+from topo_updater.webhook.steering.nominator import Nominator
 from topo_updater.webhook.steering.preemptors import PreemptorKeeper
+from topo_updater.webhook.steering.reporter import WaitReporter
 from topo_updater.webhook.steering.shelver import Shelver
+from topo_updater.webhook.steering.waker import Waker
 from topo_updater.webhook.term import term_for
 
 SCOPE = Scope("topo-updater", frozenset(["default-scheduler"]))
@@ -53,7 +57,15 @@ def object_with(*holders, node="node", **more):
 
 def raw_node(name="node", created="2026-01-01T00:00:00Z"):
     status = {"capacity": ALLOCATABLE, "allocatable": ALLOCATABLE, "nodeInfo": {"kubeletVersion": "v1.34.3"}}
-    return {"metadata": {"name": name, "uid": name, "creationTimestamp": created}, "status": status}
+    return {
+        "metadata": {
+            "name": name,
+            "uid": name,
+            "creationTimestamp": created,
+            "labels": {"kubernetes.io/hostname": name},
+        },
+        "status": status,
+    }
 
 
 def waiting_pod(name, gpus, cpus=None, **spec):
@@ -82,11 +94,17 @@ class Index:
         self.index = index or ClusterIndex(self.clock)
         self.pods = {}
         self._versions = count(1)
+        self._pod_versions = count(1)
         self._objects = {}
 
     def add_node(self, name="node", created="2026-01-01T00:00:00Z"):
         self.index.put_node(name, lean_node(raw_node(name, created)))
         self.publish(node=name)
+
+    def label_node(self, name, labels, taints=()):
+        node = raw_node(name)
+        node["metadata"]["labels"] = labels
+        self.index.put_node(name, lean_node(node | {"spec": {"taints": list(taints)}}))
 
     def publish(self, *holders, node="node", **more):
         self._objects[node] = object_with(*holders, node=node, **more) | {"metadata": self._metadata(node)}
@@ -114,7 +132,7 @@ class Index:
         self.edit_pod(name)
 
     def edit_pod(self, name, **metadata):
-        self.pods[name]["metadata"] |= metadata
+        self.pods[name]["metadata"] |= {"resourceVersion": str(next(self._pod_versions)), **metadata}
         watched = WatchedPod.of(self.pods[name], SCOPE)
         self.index.put_pod(watched.key, watched)
 
@@ -156,9 +174,15 @@ class Rig(Index):
         changes = (self.index.changed, informers.changed, self.is_registered, self.selector)
         self.world.manager.add("labeller", labeller, *changes, self.demands.changed)
         self.world.manager.add("keeper of preemptors", PreemptorKeeper(informers), *changes)
+        self.world.manager.add("nominator", Nominator(self.world.manager, informers, self.demands), *changes)
+        self.world.manager.add(
+            "reporter", WaitReporter(informers), *changes, informers.refused_labels.current
+        )
+        self.world.manager.add("waker", Waker(informers), *changes)
         shelver = Shelver(self.world.manager, informers, self.is_registered)
         self.world.manager.add("shelver", shelver, *changes)
         self.writes = 0
+        self.nominations = []
         self.events = {}
         self._lock = threading.Lock()
         self.protected = set()
@@ -169,7 +193,10 @@ class Rig(Index):
             if method == "POST":
                 self.events[body["reason"]] = body["message"]
             elif path.endswith("/status"):
+                if path.split("/")[-2] in self.protected:
+                    raise ApiError(500, "a webhook of the tenant is down")
                 self.set_status(path.split("/")[-2], **body["status"])
+                self.nominations.append(body["status"]["nominatedNodeName"])
             else:
                 self._patch(path.rpartition("/")[2], body)
 
@@ -190,7 +217,23 @@ class Rig(Index):
 
     def deny(self, manifest):
         self.put_pod(manifest)
-        self.demands.note_denied_binding(shape_of(manifest))
+        self.demands.note_unsteered(shape_of(manifest))
+
+    def fail_binding(self, name, denial=None):
+        """Does what the scheduler does after a denial, and returns the node that is nominated then."""
+        message = denial or denials.no_room("kubelet on node would refuse the pod")
+        condition = {
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": "SchedulerError",
+            "message": message,
+        }
+        self.set_status(name, conditions=[condition], nominatedNodeName=None)
+        self.world.run(0.5)
+        return self.nominated_node(name)
+
+    def nominated_node(self, name):
+        return self.pods[name]["status"].get("nominatedNodeName")
 
     def labelled(self, after=1):
         self.world.run(after)

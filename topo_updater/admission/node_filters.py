@@ -4,7 +4,7 @@ Of a pod's anti-affinity, only the term of our own webhook is read.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -16,6 +16,7 @@ _Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 Taint = Mapping[str, str]
 BLOCKS_PREFIX = "blocks.topo-updater.io/"
 """With a shape's digest, it is the label of a blocking pod, which the webhook's term avoids."""
+_HIGHEST_WEIGHT = 100
 
 
 def blocked_shapes(labels: Mapping[str, str]) -> dict[str, str]:
@@ -82,10 +83,18 @@ class _NodeSelector(ForeignModel):
     node_selector_terms: tuple[_Term, ...] = ()
 
 
+class _PreferredTerm(ForeignModel):
+    """A term that adds to the score of the nodes that meet it."""
+
+    weight: int = 0
+    preference: _Term = Field(default_factory=_Term)
+
+
 class _NodeAffinity(ForeignModel):
     """A pod's `affinity.nodeAffinity`."""
 
     required_during_scheduling_ignored_during_execution: _NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[_PreferredTerm, ...] = ()
 
 
 class _PodAffinityTerm(ForeignModel):
@@ -136,6 +145,15 @@ class NodeFilters(ForeignModel):
             term.matches(name, labels) for term in required.node_selector_terms
         )
         return is_allowed and self.node_selector.items() <= labels.items()
+
+    def preference_for(self, name: str, labels: Mapping[str, str], taints: Iterable[Taint]) -> int:
+        """The weights of the preferred terms that a node meets, less 100 for each untolerated taint."""
+        terms = self.affinity.node_affinity.preferred_during_scheduling_ignored_during_execution
+        score = sum(term.weight for term in terms if term.preference.matches(name, labels))
+        for taint in taints:
+            if not any(toleration.tolerates(taint) for toleration in self.tolerations):
+                score -= _HIGHEST_WEIGHT
+        return score
 
     def blocking_labels(self) -> set[str]:
         """The labels of the pods that the webhook's term keeps this pod away from."""

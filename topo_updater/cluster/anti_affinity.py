@@ -36,7 +36,11 @@ def own_anti_affinity(pod: Mapping[str, Any]) -> tuple[AntiAffinityTerm, ...]:
 
 
 def _read(text: str, own_namespace: str) -> AntiAffinityTerm:
-    term = json.loads(text)
+    return read_term(json.loads(text), own_namespace)
+
+
+def read_term(term: Mapping[str, Any], own_namespace: str) -> AntiAffinityTerm:
+    """Reads which pods a term of any kind is about. The term must have a labelSelector."""
     selector = LabelSelector.of(term["labelSelector"])
     namespaces = frozenset(term.get("namespaces") or ())
     namespace_selector = term.get("namespaceSelector")

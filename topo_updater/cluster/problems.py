@@ -1,5 +1,7 @@
 """API errors as findings. One cause gives one finding, whichever call met it."""
 
+import re
+
 from topo_updater.cluster.client import ApiError
 from topo_updater.findings import Finding, Kind
 
@@ -8,6 +10,9 @@ def explain_error(error: ApiError, action: str, resource: str, consequence: str 
     """The finding for a failed call. `consequence` says what does not work because of it."""
     call = f"{action} {resource}"
     suffix = f"; {consequence}" if consequence else ""
+    if error.status == 403 and _is_from_admission(error):
+        fix = "No role helps here; change the policy or the webhook that refuses it"
+        return Finding(Kind.API_REFUSED, call, f"cannot {call}: {error}{suffix}", fix)
     if error.status == 403:
         fix = "Grant it in the ClusterRole, as manifests/ does"
         return Finding(Kind.API_FORBIDDEN, call, f"may not {call} ({error}){suffix}", fix)
@@ -17,3 +22,10 @@ def explain_error(error: ApiError, action: str, resource: str, consequence: str 
         fix = "Check the service account's token" if error.status == 401 else "It is tried again"
         return Finding(Kind.API_UNREACHABLE, "API server", f"the API server did not serve us: {error}", fix)
     return Finding(Kind.API_REFUSED, call, f"cannot {call}: {error}{suffix}")
+
+
+def _is_from_admission(error: ApiError) -> bool:
+    """Every authorizer's refusal says what the user cannot do. Any other gives a reason of its own."""
+    message = str(error)
+    has_reason = "is forbidden: " in message or "denied the request" in message
+    return has_reason and not re.search(r'User ".*" cannot ', message)

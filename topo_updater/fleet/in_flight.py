@@ -9,10 +9,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 IN_FLIGHT_ANNOTATION = "topo-updater.io/in-flight"
+SEVERAL_SHAPES = "mixed"
+"""In the place of the digest, it equals no pod's. So a reader that goes by the digest alone waits."""
 
 
 class InFlight(NamedTuple):
-    """Pods of one shape. kubelet may admit pods in any order, which makes no difference only among equals."""
+    """Pods that kubelet admits in whichever order it takes them."""
 
     decided_on: str = ""
     """The object's resourceVersion. It makes each record differ from the last, so no write is a no-op."""

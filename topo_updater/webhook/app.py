@@ -18,9 +18,11 @@ from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.scope import Scope
 from topo_updater.webhook.steering.demands import Demands
 from topo_updater.webhook.steering.labeller import Labeller
+from topo_updater.webhook.steering.nominator import Nominator
 from topo_updater.webhook.steering.preemptors import PreemptorKeeper
 from topo_updater.webhook.steering.reporter import WaitReporter
 from topo_updater.webhook.steering.shelver import Shelver
+from topo_updater.webhook.steering.waker import Waker
 from topo_updater.webhook.tls.configurations import Endpoint
 from topo_updater.webhook.tls.keeper import CertificateKeeper
 from topo_updater.webhook.tls.registrar import Registrar
@@ -56,10 +58,19 @@ class Webhook:
         labeller = Labeller(manager, informers, demands, registrar.is_registered)
         changes = (changed, informers.changed, registrar.is_registered, registrar.namespace_selector)
         manager.add("labeller", labeller, *changes, demands.changed, rest=timings.LABELLER_REST)
+        nominator = Nominator(manager, informers, demands)
+        manager.add("nominator", nominator, changed, informers.changed, rest=timings.NOMINATOR_REST)
         shelver = Shelver(manager, informers, registrar.is_registered)
         manager.add("shelver", shelver, *changes, rest=timings.SLOW_LOOP_REST)
         manager.add("keeper of preemptors", PreemptorKeeper(informers), *changes, rest=timings.PREEMPTOR_REST)
-        manager.add("reporter of waiting pods", WaitReporter(informers), changed, rest=timings.SLOW_LOOP_REST)
+        manager.add("waker", Waker(informers), changed, informers.changed, rest=timings.SLOW_LOOP_REST)
+        manager.add(
+            "reporter of waiting pods",
+            WaitReporter(informers),
+            changed,
+            informers.refused_labels.current,
+            rest=timings.SLOW_LOOP_REST,
+        )
 
         reviews = Reviews(informers, demands, ThreadPoolExecutor(_MODEL_THREADS))
         self._server = AdmissionServer(listener, registrar.to_serve, reviews.readers, manager.clock)

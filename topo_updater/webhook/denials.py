@@ -7,6 +7,10 @@ pod itself what another has denied, also after a restart.
 import re
 
 _NO_ROOM_MARK = "topo-updater:"
+_TRIED_AGAIN = "the pod is tried again"
+_DENIED_NODE = re.compile(
+    r"(?:kubelet on|the zones of|the room on) (\S+)|(\S+) (?:has not shown|is still admit)"
+)
 _KEPT_ROOM = re.compile(r"It keeps its room on (\S+) meanwhile")
 _PUT_OFF = re.compile(r"the preemption on (\S+) is put off")
 
@@ -21,19 +25,25 @@ def lacked_room(message: str) -> bool:
     return _NO_ROOM_MARK in message
 
 
+def node_of_denied_binding(message: str) -> str:
+    """The node to which we have denied the pod's last binding, or an empty string."""
+    match = _DENIED_NODE.search(message) if lacked_room(message) or _TRIED_AGAIN in message else None
+    return (match[1] or match[2]) if match else ""
+
+
 def no_object_yet(node_name: str) -> str:
     """The denial of a binding to a node whose daemon is starting."""
-    return f"{node_name} has not shown its zones yet; the pod is tried again"
+    return f"{node_name} has not shown its zones yet; {_TRIED_AGAIN}"
 
 
 def busy(node_name: str) -> str:
     """The denial of a binding that has waited too long for earlier pods."""
-    return f"{node_name} is still admitting other pods; the pod is tried again"
+    return f"{node_name} is still admitting other pods; {_TRIED_AGAIN}"
 
 
 def stale(node_name: str) -> str:
     """The denial of a binding to a node whose daemon or kubelet has just gone away."""
-    return f"the zones of {node_name} are not known just now; the pod is tried again"
+    return f"the zones of {node_name} are not known just now; {_TRIED_AGAIN}"
 
 
 def keeping_room(denial: str, nominated_node: str) -> str:
@@ -49,7 +59,7 @@ def node_of_kept_room(message: str) -> str:
 
 def reserved(node_name: str) -> str:
     """The denial of a binding that would take a preemptor's room."""
-    return f"the room on {node_name} is kept for a nominated pod; the pod is tried again"
+    return f"the room on {node_name} is kept for a nominated pod; {_TRIED_AGAIN}"
 
 
 def preemption_put_off(node_name: str) -> str:

@@ -26,6 +26,9 @@ EVICTIONS = counter(
 )
 ERRORS = counter("topo_updater_webhook_errors_total", "Reviews that could not be checked.", ["cause"])
 TERMS = counter("topo_updater_webhook_terms_total", "New pods that were given the term.")
+NOMINATIONS = counter(
+    "topo_updater_webhook_nominations_total", "Writes of a denied pod's nominated node.", ["result"]
+)
 LABEL_WRITES = counter("topo_updater_webhook_label_writes_total", "Writes of a pod's labels.")
 LABEL_ERRORS = counter("topo_updater_webhook_label_errors_total", "Writes of a pod's labels that failed.")
 
@@ -34,6 +37,8 @@ for result in ("skipped", "fits", "unknown", "refused", "reserved", "busy"):
     BINDINGS.labels(result)
 for result in ("skipped", "allowed", "unknown", "put-off", "in-vain"):
     EVICTIONS.labels(result)
+for result in ("set", "taken-back", "failed"):
+    NOMINATIONS.labels(result)
 for cause in ("bad-request", "internal"):
     ERRORS.labels(cause)
 for reason in ("api-server", "model", "no-object", "no-term", "stale", "unusable-object"):

@@ -2,6 +2,7 @@
 
 from topo_updater.admission.causes import cause_of, short_resources
 from topo_updater.admission.decision import Rejection
+from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.admission.node_view import NO_USAGE
 from topo_updater.parsing.text import printable
 from topo_updater.topology.requests import PodRequests
@@ -41,4 +42,13 @@ def why_shelved(useless_node: NodeTotals) -> str:
         "when it is empty. So that no autoscaler launches more such nodes, the pod waits until some node has "
         "room. Make the pod smaller, or give it a nodeSelector for a type with larger zones or for a pool "
         "with another topology policy. If you change the pool instead, create the pod anew."
+    )
+
+
+def why_not_labelled(node: NodeTotals, cause: str) -> str:
+    """The cause and the way out, for a pod that the scheduler keeps choosing a node without room for."""
+    return (
+        f"No NUMA zone of {node.name} has room for the pod, and topo-updater cannot label the pods in its "
+        f"way ({cause}). The pod starts when some node has room, but no autoscaler launches one for it. "
+        f"Ask an administrator to allow the labels that start with {BLOCKS_PREFIX} on running pods."
     )

@@ -1,6 +1,7 @@
 """One cluster whose nodes are dealt out into pools, so that several scenes can play in it at once."""
 
 import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,16 +11,29 @@ from hack.bench.preemption.workloads import POOL_LABEL, PRIORITIES, class_name
 from tests.testbed.cluster import Cluster
 from tests.testbed.control_plane import NAMESPACE
 from tests.testbed.daemon_pods import add_daemon_pod
+from tests.testbed.waiting import until
 from tests.testbed.webhook import Webhooks
 from tests.testbed.worker import Worker, cluster_for_workers, start_workers
 
 _NODES_IN_A_POOL = 2
+_one_rollout = threading.Lock()
 
 
 class Pool(NamedTuple):
     bed: Cluster
     name: str
     workers: dict[str, Worker]
+    webhooks: Webhooks | None = None
+
+    def replace_replicas(self) -> None:
+        """One after the other, as a Deployment does."""
+        if self.webhooks:
+            with _one_rollout:
+                for replica in self.webhooks.replicas:
+                    replica.terminate()
+                    replica.start()
+                    until(replica.is_ready)
+                self.webhooks.give_time()
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -51,6 +65,7 @@ def cluster_of_pools(count: int, has_webhook: bool, logs: Path) -> Iterator[list
             webhooks = stack.enter_context(Webhooks(bed))
             stack.callback(_keep_logs, webhooks, logs)
             webhooks.give_time()
+            pools = [pool._replace(webhooks=webhooks) for pool in pools]
         yield pools
 
 

@@ -6,8 +6,15 @@ from collections.abc import Iterator
 
 from hack.bench.preemption.history import History, Pod, Pods
 from hack.bench.preemption.room import free_in_zones, on_node, passes_filters
-from hack.bench.preemption.rules import Miss, Preemption, has_started, preemptions
-from hack.bench.preemption.scene import GAVE_UP, UPGRADE, WAITED_FOR_SWEEP
+from hack.bench.preemption.rules import (
+    Miss,
+    Preemption,
+    cannot_be_woken,
+    has_started,
+    long_waits,
+    preemptions,
+)
+from hack.bench.preemption.scene import GAVE_UP, REPLICAS_UPGRADE, UPGRADE, WAITED_FOR_SWEEP
 
 _SECONDS_BEFORE, _SECONDS_AFTER = 5, 20
 _MOST_LINES = 60
@@ -54,6 +61,11 @@ def coverage(history: History) -> Counter[str]:
     for preemption in preemptions(history):
         counts.update(_kinds(history, preemption))
     counts["upgrades of a pool's daemons"] = sum(text == UPGRADE for _, text in history.notes)
+    counts["upgrades of the replicas"] = sum(text == REPLICAS_UPGRADE for _, text in history.notes)
+    counts["pods"] = len({pod.name for _, pod in history.changes})
+    counts["  that slept beside room, with no pod to wake them by"] = sum(
+        cannot_be_woken(history, pod, since) for since, pod, _ in long_waits(history)
+    )
     return counts
 
 

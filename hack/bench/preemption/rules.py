@@ -4,6 +4,7 @@
 2. No victim could have been spared.
 3. No budget is broken where another choice on some node would have kept it.
 4. kubelet refuses no pod.
+5. No pod waits for 15 s while a node that is open to it has room.
 
 The scheduler acts on a view that may be a little old. So a choice is wrong only if it is wrong in each view
 that the scheduler may have had.
@@ -23,7 +24,9 @@ NOT_SPARED = "could have been spared"
 BROKEN_BUDGET = "broke a budget"
 REFUSED = "refused by kubelet"
 UNATTRIBUTED = "evicted for an unknown pod"
-RULES = (IN_VAIN, NOT_SPARED, BROKEN_BUDGET, REFUSED, UNATTRIBUTED)
+WAITED = "waited beside room"
+RULES = (IN_VAIN, NOT_SPARED, BROKEN_BUDGET, REFUSED, UNATTRIBUTED, WAITED)
+_LONGEST_WAIT = 15
 _LONGEST_BINDING = 5
 
 
@@ -64,6 +67,36 @@ def judge(history: History) -> Iterator[Miss]:
     refused = {pod.name: (time, pod) for time, pod in reversed(history.changes) if pod.refusal}
     for time, pod in refused.values():
         yield Miss(REFUSED, f"{pod.name}: {pod.refusal}", time, pod.node)
+
+    for since, pod, node in long_waits(history):
+        if not cannot_be_woken(history, pod, since):
+            yield Miss(WAITED, f"{pod.name} had room there for {_LONGEST_WAIT} s", since, node)
+
+
+def long_waits(history: History) -> list[tuple[float, Pod, str]]:
+    """Each pod that has had room on one node for too long without a break, with the start and that node."""
+    found: dict[str, tuple[float, Pod, str]] = {}
+    with_room: dict[tuple[str, str], tuple[float, Pod]] = {}
+    for time, _, pods in history.replay():
+        for (name, node), (since, pod) in with_room.items():
+            if time - since > _LONGEST_WAIT:
+                found.setdefault(name, (since, pod, node))
+        with_room = {
+            (pod.name, node): with_room.get((pod.name, node), (time, pod))
+            for pod in pods.values()
+            if not (pod.node or pod.is_terminating)
+            for node in history.nodes
+            if fits(pod, node, pods, history.zones)
+        }
+    return list(found.values())
+
+
+def cannot_be_woken(history: History, pod: Pod, since: float) -> bool:
+    """The manual's one exception: the pod's own anti-affinity matches no bound pod that holds a device."""
+    pods = [pods for time, _, pods in history.replay() if time <= since + LAG][-1].values()
+    return bool(pod.away_from) and not any(
+        other.node and other.app == pod.away_from and other.size.gpus for other in pods
+    )
 
 
 def evictions(history: History) -> list[tuple[float, Pod]]:

@@ -22,12 +22,15 @@ from tests.testbed.waiting import until
 
 GAVE_UP = "gave up on"
 UPGRADE = "replaced the daemons"
+REPLICAS_UPGRADE = "replaced the replicas"
 WAITED_FOR_SWEEP = "waited for the scheduler's sweep to wake"
 _SCHEDULERS_SWEEP = 100
 _STEPS = 14
 _PATIENCE = 45
 """For one step: a few of the scheduler's longest back-offs, and a long grace period."""
 _DRAWS_OF_A_VISITOR = 20
+_DAEMONS_AWAY = 5
+"""Long enough for an object that lacks a pod's start or end to turn stale."""
 
 
 class Scene:
@@ -55,7 +58,13 @@ class Scene:
         return history
 
     def _play_steps(self, is_enough: Callable[[], bool]) -> None:
-        steps = {self._send_visitor: 20, self._add_bystander: 2, self._swap_resident: 2, self._upgrade: 0.7}
+        steps = {
+            self._send_visitor: 20,
+            self._add_bystander: 2,
+            self._swap_resident: 2,
+            self._upgrade: 0.7,
+            self._upgrade_replicas: 0.2,
+        }
         plan = self._rng.choices(list(steps), list(steps.values()), k=_STEPS)
         for workload in self._draws.residents():
             self._start(workload)
@@ -101,7 +110,15 @@ class Scene:
         self._note(UPGRADE)
         with daemons_replaced(self._pool.bed, list(self._pool.workers.values())):
             self._watch.catch_up()
+            self._swap_resident()
+            time.sleep(_DAEMONS_AWAY)
         self._note("the daemons are back")
+
+    def _upgrade_replicas(self) -> None:
+        """The other pools' scenes go on meanwhile."""
+        self._note(REPLICAS_UPGRADE)
+        self._swap_resident()
+        self._pool.replace_replicas()
 
     def _start(self, workload: Workload) -> None:
         self._note(f"created {workload}")

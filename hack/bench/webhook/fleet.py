@@ -50,9 +50,11 @@ def realistic(manifest: Json) -> Json:
 
 
 class Fleet:
-    def __init__(self, bed: ControlPlane, nodes: int) -> None:
+    def __init__(self, bed: ControlPlane, nodes: int, has_room: bool = False) -> None:
+        """With `has_room`, the last node lacks a pod of one GPU, and so has two free in one zone."""
         self._bed = bed
         self.names = [f"node-{number}" for number in range(nodes)]
+        self.node_with_room = self.names[-1] if has_room else ""
         self.gpu_pods: dict[str, list[Json]] = {}
         for namespace in (NAMESPACE, *TEAMS):
             bed.api.find("/api/v1/namespaces", "POST", {"metadata": {"name": namespace}})
@@ -117,7 +119,7 @@ class Fleet:
             free_cpus = sorted(_EMPTY.machine[zone].cpus & _EMPTY.allocatable.cpus)
             rng.shuffle(free_cpus)
             free_gpus = [f"{zone}-{number}" for number in range(4)]
-            for gpus in (1, 2):
+            for gpus in (2,) if (name, zone) == (self.node_with_room, 0) else (1, 2):
                 amounts = rng.choice(SHAPES[gpus])
                 stored = self._pod_on(
                     name, f"gpu-{zone}-{gpus}", {"limits": amounts, "requests": amounts}, rng

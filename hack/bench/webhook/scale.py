@@ -273,6 +273,43 @@ def measure(nodes: int) -> None:
                 idle_cost(webhooks)
 
 
+def steering(nodes: int, pods: int = 6) -> None:
+    """One node has room. Each pod has a new shape, so that the replicas know nothing about it yet."""
+    bed = ControlPlane()
+    bed.launcher.environment["GOGC"] = "100"
+    with bed:
+        bed.install_crd()
+        fleet = Fleet(bed, nodes, has_room=True)
+        fleet.load()
+        fleet.give_terms()
+        with Webhooks(bed, has_balancer=False, patience=600) as webhooks, _scheduler(bed):
+            for amounts in SHAPES[2][:pods]:
+                _steer_one(bed, webhooks, _named(realistic(pod("pair", amounts))))
+            _memory(webhooks, "after those")
+
+
+def _steer_one(bed: ControlPlane, webhooks: Webhooks, manifest: Json) -> None:
+    def counts() -> Counter[str]:
+        samples = {
+            "denials": 'bindings_total{result="refused"}',
+            "nominations": 'nominations_total{result="set"}',
+            "records": 'bindings_total{result="fits"}',
+            "labels": "label_writes_total",
+        }
+        return Counter({title: int(webhooks.metric(sample)) for title, sample in samples.items()})
+
+    _wait_until_calm(bed)
+    before = counts()
+    path = f"{PODS}/{manifest['metadata']['name']}"
+    began = time.monotonic()
+    bed.api.call("POST", PODS, manifest)
+    node_name = until(lambda: bed.api.get(path)["spec"].get("nodeName"), 300, 0.05)
+    took = time.monotonic() - began
+    report("", f"from creation to the binding to {node_name}", f"{took:.1f} s, {dict(counts() - before)}")
+    bed.api.delete(path, grace=0)  # no kubelet admits it, so it would make the object stale
+    time.sleep(timings.BINDING_STORED_WAIT)
+
+
 def compare(nodes: int, base: Path) -> None:
     """Both builds serve one cluster in turn, in an order that cancels a drift of the machine."""
     bed = ControlPlane()
@@ -296,10 +333,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[500, 5000])
     parser.add_argument("--base", type=Path, metavar="PROGRAM", help="it only compares with that other build")
+    parser.add_argument(
+        "--steering", action="store_true", help="it only times pods for which one node has room"
+    )
     options = parser.parse_args()
     for nodes in options.nodes:
         if options.base:
             compare(nodes, options.base)
+        elif options.steering:
+            steering(nodes)
         else:
             measure(nodes)
 

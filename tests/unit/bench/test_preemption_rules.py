@@ -3,7 +3,7 @@
 import pytest
 
 from hack.bench.preemption.history import History, Pod, Size
-from hack.bench.preemption.rules import BROKEN_BUDGET, IN_VAIN, NOT_SPARED, judge
+from hack.bench.preemption.rules import BROKEN_BUDGET, IN_VAIN, NOT_SPARED, WAITED, judge
 
 URGENT = Pod("urgent", "urgent", 30, Size(0, 4))
 
@@ -28,7 +28,7 @@ def broken_rules(history, starts=True):
     if starts:
         history.changes.append((30, URGENT._replace(node="node", is_admitted=True)))
     history.changes.sort(key=lambda change: change[0])
-    return [miss.rule for miss in judge(history)]
+    return [miss.rule for miss in judge(history) if miss.rule != WAITED]
 
 
 @pytest.mark.parametrize(
@@ -78,3 +78,11 @@ def test_a_later_round_of_victims_may_be_for_a_twin(has_twin, rules):
     evict(history, "left", at=15)
     evict(history, "right", at=15)
     assert broken_rules(history) == rules
+
+
+@pytest.mark.parametrize(("starts_at", "rules"), [(26, []), (28, [WAITED])])
+def test_a_pod_must_start_within_15_s_of_its_room(starts_at, rules):
+    history = full_node()
+    evict(history, "large", at=11)
+    history.changes.append((starts_at, URGENT._replace(node="node", is_admitted=True)))
+    assert [miss.rule for miss in judge(history)] == rules

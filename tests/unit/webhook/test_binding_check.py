@@ -13,6 +13,7 @@ from topo_updater.webhook.checks.binding import Binding, BindingCheck
 from topo_updater.webhook.state.informers import lean_node
 
 MODEL_THREADS = object()
+RESIDENT = gpu_holder("resident", 6, 7)
 SPLIT = [gpu_holder("left", 0, 1, 2), gpu_holder("right", 4, 5, 6)]
 
 
@@ -22,7 +23,7 @@ class Bench(Rig):
     def __init__(self):
         super().__init__()
         self.add_node()
-        self.check = BindingCheck(self.informers, self.demands, MODEL_THREADS)
+        self.check = BindingCheck(self.informers, MODEL_THREADS)
         self.world.client.call = self._serve
         self.calls = []
         self.fault = None
@@ -62,7 +63,7 @@ class Bench(Rig):
 
     def admit(self, name, *gpus):
         self.put_pod(waiting_pod(name, len(gpus), nodeName="node"), "Running")
-        self.publish(gpu_holder(name, *gpus))
+        self.publish(RESIDENT, gpu_holder(name, *gpus))
 
 
 @pytest.fixture
@@ -78,17 +79,24 @@ def test_a_binding_that_fits_costs_one_write_and_leaves_the_model_to_another_thr
     assert bench.executors["decide"] is MODEL_THREADS
 
 
+def test_pods_of_different_shapes_go_together_where_no_order_gets_one_refused(bench):
+    assert bench.bind("pair") == bench.bind("three") == ("fits", 0)
+
+
 def test_a_binding_waits_until_the_object_shows_the_earlier_pod(bench):
+    bench.run_pods([RESIDENT])
     bench.bind("pair")
-    assert bench.bind("three", meanwhile=(1, lambda: bench.admit("pair", 0, 1))) == ("fits", 1)
+    assert bench.bind("three", meanwhile=(1, lambda: bench.admit("pair", 4, 5))) == ("fits", 1)
 
 
 def test_it_is_denied_when_its_time_runs_out(bench):
+    bench.run_pods([RESIDENT])
     bench.bind("pair")
     assert bench.bind("three") == ("busy", timings.BINDING_HOLD)
 
 
 def test_it_is_allowed_instead_if_the_api_server_does_not_answer(bench):
+    bench.run_pods([RESIDENT])
     bench.bind("pair")
     bench.fault = Hangs()
     assert bench.bind("three") == ("unknown api-server", timings.BINDING_HOLD)
@@ -111,12 +119,7 @@ def test_after_a_conflict_it_decides_on_the_newer_object(bench):
 def test_a_denial_does_not_rest_on_an_old_object(bench):
     bench.run_pods(SPLIT)
     bench.publish_unseen(SPLIT[0])
-    assert bench.bind("pair")[0] == "fits" and not bench.demands.current()
-
-
-def test_a_denial_puts_the_shape_in_demand(bench):
-    bench.run_pods(SPLIT)
-    assert bench.bind("pair") == ("refused", 0) and len(bench.demands.current()) == 1
+    assert bench.bind("pair")[0] == "fits"
 
 
 def test_a_pod_that_the_watch_has_not_brought_is_read_and_briefly_waited_for(bench):
@@ -130,9 +133,14 @@ def test_a_pod_that_the_watch_has_not_brought_is_read_and_briefly_waited_for(ben
 def test_bindings_wait_for_a_starting_daemon_but_not_for_long(bench):
     bench.index.put_node("new", lean_node(raw_node("new")))
     bench.add_daemon("new")
-    results = [bench.bind("pair", "new") for _ in range(5)]
-    assert [result for result, _ in results] == ["busy"] * 3 + ["unknown no-object"] * 2
-    assert sum(seconds for _, seconds in results) == timings.FIRST_OBJECT_WAIT
+    results = [bench.bind("pair", "new") for _ in range(42)]
+    assert [result for result, _ in results][38:] == [
+        "busy",
+        "busy",
+        "unknown no-object",
+        "unknown no-object",
+    ]
+    assert sum(seconds for _, seconds in results) == timings.DAEMON_WAIT
 
 
 def test_a_pod_without_the_term_is_let_through_in_the_end(bench):
@@ -150,5 +158,13 @@ def test_a_denial_keeps_the_pods_nomination_in_its_text_unless_that_node_has_no_
     decision = run_virtually(bench.clock, bench.check.check(Binding("default", "pair", "pair", "node")))
     assert denials.lacked_room(decision.denial) and denials.node_of_kept_room(decision.denial) == "other"
     bench.set_status("pair", nominatedNodeName="node")
+    decision = run_virtually(bench.clock, bench.check.check(Binding("default", "pair", "pair", "node")))
+    assert denials.lacked_room(decision.denial) and not denials.node_of_kept_room(decision.denial)
+
+
+def test_no_room_is_kept_on_a_node_that_we_have_nominated_and_the_scheduler_has_passed_over(bench):
+    bench.run_pods(SPLIT)
+    bench.fail_binding("pair")
+    bench.set_status("pair", nominatedNodeName="other")
     decision = run_virtually(bench.clock, bench.check.check(Binding("default", "pair", "pair", "node")))
     assert denials.lacked_room(decision.denial) and not denials.node_of_kept_room(decision.denial)

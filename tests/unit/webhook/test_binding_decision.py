@@ -5,6 +5,7 @@ import pytest
 from tests.support.webhook import Rig, avoiding, gpu_holder, raw_node, shape_of, waiting_pod
 from tests.testbed.pods import burstable, limits, pod, unbound
 from topo_updater.admission.node_filters import BLOCKS_PREFIX
+from topo_updater.fleet.in_flight import SEVERAL_SHAPES
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
 from topo_updater.webhook.checks.binding_decision import Facts, decide
@@ -36,10 +37,39 @@ def with_a_starting_daemon(rig):
     rig.add_daemon("node")
 
 
-def stale(rig):
+def after_an_unshown_end(rig):
     split(rig)
     rig.delete_pod("left")
     rig.clock.sleep(timings.OBJECT_LAG + 1)
+
+
+def stale(rig):
+    """It depends on the zone of the unshown pod whether a pair fits."""
+    rig.run_pods([gpu_holder("left", 0, 1, 2)])
+    rig.put_pod(waiting_pod("unshown", 1, nodeName="node"), "Running")
+    rig.put_pod(waiting_pod("unshown too", 2, nodeName="node"), "Running")
+    rig.clock.sleep(timings.OBJECT_LAG + 1)
+
+
+def with_an_unshown_terminating_pod(rig):
+    stale(rig)
+    rig.edit_pod("unshown too", deletionTimestamp="2026-02-02T00:00:00Z")
+
+
+def without_kubelet(rig):
+    rig.add_node()
+    rig.put_pod(waiting_pod("unreported", 1, nodeName="node"))
+    rig.clock.sleep(timings.KUBELET_DECISION_WAIT + 1)
+
+
+def known_in_flight(*sizes):
+    def scene(rig):
+        rig.add_node()
+        for number, gpus in enumerate(sizes):
+            rig.put_pod(waiting_pod(str(number), gpus))
+        rig.record(SEVERAL_SHAPES, *map(str, range(len(sizes))))
+
+    return scene
 
 
 def stale_for_long(rig):
@@ -140,15 +170,20 @@ CASES = {
     "a daemon that never starts": (
         with_a_starting_daemon,
         PAIR,
-        {"object_awaited_for": timings.FIRST_OBJECT_WAIT},
+        {"object_awaited_for": timings.DAEMON_WAIT},
         "ANSWER unknown",
     ),
     "a daemon that has just gone": (stale, PAIR, {}, "WAIT busy"),
     "the same for a pod that always fits": (stale, SINGLE, {"is_at_risk": False}, "ANSWER skipped"),
     "the same beside a nominee": (stale_with_a_nominee, SINGLE, {"is_at_risk": False}, "WAIT busy"),
+    "the same where an end has made room": (after_an_unshown_end, PAIR, {}, "RECORD fits"),
+    "the same where an unshown pod is terminating": (with_an_unshown_terminating_pod, PAIR, {}, "WAIT busy"),
+    "a kubelet that has just gone": (without_kubelet, PAIR, {}, "WAIT busy"),
+    "other shapes in flight, with room to spare": (known_in_flight(1, 3), PAIR, {}, "RECORD fits"),
+    "other shapes in flight, in a bad order": (known_in_flight(3, 3), PAIR, {}, "WAIT busy"),
     "a daemon that stays away": (stale_for_long, PAIR, {}, "ANSWER unknown"),
     "a nominee whose victims are yet to come": (nominated_after_us, SINGLE, {}, "RECORD fits"),
-    "another shape in flight": (in_flight(3, "a"), PAIR, {}, "WAIT busy"),
+    "an unknown pod of another shape in flight": (in_flight(3, "a"), PAIR, {}, "WAIT busy"),
     "equal pods in flight": (in_flight(2, "a", "b", "c"), PAIR, {}, "RECORD fits"),
     "too many equal pods in flight": (in_flight(2, "a", "b", "c", "d"), PAIR, {}, "WAIT busy"),
     "itself in flight": (in_flight(2, "new"), PAIR, {}, "RECORD fits"),
@@ -209,3 +244,7 @@ def test_a_record_names_the_version_and_all_pods_in_flight():
 def test_only_a_denial_for_lack_of_room_asks_for_labels():
     assert denials.lacked_room(step_for(split, PAIR).decision.denial)
     assert not denials.lacked_room(step_for(nominated(4), SINGLE).decision.denial)
+
+
+def test_a_record_of_several_shapes_has_the_digest_of_none():
+    assert step_for(known_in_flight(1), PAIR).record[1:] == (SEVERAL_SHAPES, ("0", "new"))

@@ -191,7 +191,7 @@ def test_nobody_is_evicted_where_a_pod_that_outranks_the_preemptor_is_in_each_zo
 
 
 def test_it_gives_way_where_the_label_cannot_be_written(bench):
-    bench.protected = {"big-0"}
+    bench.protected = {held.name for held in FULL}
     bench.wait("urgent", 2)
     assert bench.evict("small-0") == "put-off"
     bench.world.run(timings.EVICTION_PATIENCE)
@@ -340,3 +340,12 @@ def test_the_scheduler_chooses_again_before_it_breaks_a_budget(bench):
     assert bench.evict("big-0") == "put-off"
     bench.world.run(timings.EVICTION_AGAINST_BUDGET)
     assert bench.evict("big-0") == "allowed"
+
+
+def test_the_scheduler_chooses_again_where_it_may_have_counted_a_denied_binding_on_a_node_with_room(bench):
+    bench.run_pods([gpu_holder("left", 0, 1, 2), gpu_holder("right", 4, 5, 6)], node="other")
+    bench.wait("pair", 2, priority=0)
+    bench.wait("single", 1, affinity={}, status=NOMINATED)
+    assert bench.evict("small-0") == "allowed"
+    bench.fail_binding("pair", denials.busy("other"))
+    assert bench.evict("small-0") == "put-off"

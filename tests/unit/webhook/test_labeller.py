@@ -178,11 +178,48 @@ def test_an_old_pod_that_selects_no_node_keeps_no_node_open_for_the_others(rig):
 
 def test_a_pod_that_cannot_be_patched_holds_up_no_other(rig):
     rig.run_pods([gpu_holder("near", 0, 1, 2), gpu_holder("far", 4, 5, 6)], {"far": 1}, node="other")
+    rig.protected = {"left", "right"}
+    rig.deny(waiting_pod("pair", 2))
+    assert rig.labelled() == {"near"} and rig.world.findings()
+    rig.protected = set()
+    assert rig.labelled(after=11) == {"left", "near"} and not rig.world.findings()
+
+
+def test_where_a_label_is_refused_another_pod_gets_it_and_keeps_it(rig):
     rig.protected = {"left"}
     rig.deny(waiting_pod("pair", 2))
-    assert rig.labelled(after=0) == {"near"} and rig.world.findings()
-    rig.protected = set()
-    assert rig.labelled(after=10) == {"left", "near"} and not rig.world.findings()
+    rig.fail_binding("pair")
+    assert rig.labelled(after=120) == {"right"} and rig.writes == 1
+    assert "LabelRefused" not in rig.events
+
+
+def test_where_no_pod_takes_the_label_the_waiting_pod_is_told(rig):
+    rig.protected = {"left", "right"}
+    rig.put_pod(waiting_pod("pair", 2))
+    rig.fail_binding("pair")
+    assert rig.labelled(after=2) == set()
+    assert "a webhook of the tenant is down" in rig.events["LabelRefused"]
+
+
+def test_it_does_not_fight_a_controller_that_removes_the_label(rig):
+    rig.deny(waiting_pod("pair", 2))
+    for _ in range(100):
+        if "left" in rig.labelled(after=0.2):
+            rig.edit_pod("left", labels={})
+    assert rig.labelled(after=0) == {"right"} and rig.writes <= 10
+    assert "keeps removing" in str(rig.world.findings())
+
+
+@pytest.mark.parametrize("labels", [{}, {"kubernetes.io/hostname": "twin"}], ids=["missing", "shared"])
+def test_a_node_without_a_host_name_of_its_own_gets_no_label(rig, labels):
+    rig.add_node("twin")
+    rig.deny(waiting_pod("pair", 2))
+    assert rig.labelled() == {"left"}
+    rig.label_node("node", labels)
+    assert rig.labelled() == set()
+    rig.label_node("node", {"kubernetes.io/hostname": "twin"})
+    rig.index.put_node("twin", None)
+    assert rig.labelled() == {"left"}
 
 
 def test_a_preemptor_gets_no_labels_where_it_cannot_preempt(rig):

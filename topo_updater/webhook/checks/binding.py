@@ -24,12 +24,12 @@ from topo_updater.webhook.checks.binding_decision import (
     busy,
     decide,
     is_exempt,
+    node_kept_after,
     screen,
 )
 from topo_updater.webhook.checks.first_seen import FirstSeen
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import WatchedPod
-from topo_updater.webhook.steering.demands import Demands
 
 log = structlog.get_logger()
 _CUT_OFF = Decision("unknown", "api-server")
@@ -49,12 +49,11 @@ class Binding(NamedTuple):
 class BindingCheck:
     """The check lives on the server's event loop, where a binding that is held costs no thread."""
 
-    def __init__(self, informers: WebhookInformers, demands: Demands, model_threads: Executor) -> None:
+    def __init__(self, informers: WebhookInformers, model_threads: Executor) -> None:
         self._informers = informers
         self._index = informers.index
         self._client = informers.client
         self._clock = informers.client.clock
-        self._demands = demands
         self._model_threads = model_threads
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._denied_pods = FirstSeen()
@@ -82,8 +81,7 @@ class BindingCheck:
         else:
             decision = await self._hold(pod, binding.node_name, deadline)
         latest = self._watched(pod.key, pod.uid) or pod
-        has_lost_its_room = decision.result == "refused" and latest.nominated_node == binding.node_name
-        return decision._replace(nominated_node="" if has_lost_its_room else latest.nominated_node)
+        return decision._replace(nominated_node=node_kept_after(decision, latest, binding.node_name))
 
     async def _hold(self, pod: WatchedPod, node_name: str, deadline: float) -> Decision:
         """Queues the binding behind the node's earlier ones, and takes steps until a decision stands."""
@@ -127,7 +125,6 @@ class BindingCheck:
                 return False
         if step.decision.result == "refused":
             self._denied_pods.note(facts.pod.uid, facts.now)
-            self._demands.note_denied_binding(facts.pod.shape)
         return True
 
     def _facts(self, pod: WatchedPod, node_name: str) -> Facts:

@@ -1,12 +1,12 @@
 """The decision on a binding, as a pure function of what was read and the time.
 
 kubelet admits a batch of pods in the order of their creation, and not of their binding. A verdict thus holds
-only if no pod of another shape is on its way to the same node. So a binding waits until the node's object
-shows all earlier changes, and is then recorded on the object as in flight. Pods of one shape need not wait
-for each other, as long as the node is certain to take them all.
+only if no other pod is on its way to the same node. So a binding waits until the node's object shows all
+earlier changes, and is then recorded on the object as in flight. Pods need not wait for each other where the
+order makes no difference: if the zones have room to spare, or if all are of one shape and the node takes all.
 
-Where the check cannot be sure, it waits briefly for a daemon that is starting or is being replaced. Then it
-allows the binding, and the cluster is as it would be without us.
+Where the check cannot be sure, it waits up to two minutes for a daemon that is starting or is being replaced.
+Then it allows the binding, and the cluster is as it would be without us.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from topo_updater.admission.decision import UndecidedError
 from topo_updater.fleet.belief import Standing
-from topo_updater.fleet.in_flight import InFlight
+from topo_updater.fleet.in_flight import SEVERAL_SHAPES, InFlight
 from topo_updater.fleet.lag import Change
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
@@ -114,7 +114,7 @@ def screen(facts: Facts) -> Step | None:
 def decide(facts: Facts) -> Step:
     """The step for any binding of a pod that is not exempt."""
     if step := screen(facts):
-        return step
+        return (step.action is Action.WAIT and _record_with_room_to_spare(facts)) or step
     pod = facts.pod
     state = facts.reading.state
     assert state
@@ -124,28 +124,37 @@ def decide(facts: Facts) -> Step:
         return Step(Action.ANSWER, SKIPPED)
     # The scheduler may be trying a binding again that we have allowed before.
     earlier = [change for change in facts.reading.changes if change.short_uid != pod.short_uid]
-    if _awaits_nomination(facts, state) or (earlier and not _may_join(earlier, pod, state)):
+    if _awaits_nomination(facts, state):
         return Step(Action.WAIT, busy(state.name))
     if earlier:
-        return _record(pod, state, earlier, Decision("fits"))
+        step = _record_with_room_to_spare(facts) or _record_among_equals(earlier, pod, state)
+        return step or Step(Action.WAIT, busy(state.name))
 
     try:
         refusal = _why_refused(pod, state)
     except UndecidedError:
         # The pod takes from the zones all the same, so the next one has to wait for it.
-        return _record(pod, state, (), Decision("unknown", "model"))
+        return _record(pod, state, Decision("unknown", "model"))
     if refusal and _awaits_its_victims(pod, state):
         return Step(Action.WAIT, busy(state.name))
     if refusal:
         return Step(Action.CONFIRM, _after_refusal(facts, refusal))
     if takes_room_of_a_nominee(pod, state):
         return Step(Action.CONFIRM, Decision("reserved", denials.reserved(state.name)))
-    return _record(pod, state, (), Decision("fits"))
+    return _record(pod, state, Decision("fits"))
 
 
 def busy(node_name: str) -> Decision:
     """The decision for a binding whose time has run out behind earlier pods."""
     return Decision("busy", denials.busy(node_name))
+
+
+def node_kept_after(decision: Decision, pod: WatchedPod, node_name: str) -> str:
+    """The node on which the pod keeps its room, although a denial on this node clears its nomination."""
+    if pod.nominated_node == node_name:
+        return "" if decision.result == "refused" else node_name
+    # If we have nominated the other node, the scheduler has just passed over that.
+    return "" if pod.steered_to else pod.nominated_node
 
 
 def _awaits_daemon(facts: Facts) -> bool:
@@ -160,7 +169,7 @@ def _awaits_daemon(facts: Facts) -> bool:
 def _awaits_first_object(facts: Facts) -> bool:
     """A new node's GPUs may be there a little sooner than its daemon."""
     reading = facts.reading
-    if reading.standing is not Standing.MISSING or facts.object_awaited_for >= timings.FIRST_OBJECT_WAIT:
+    if reading.standing is not Standing.MISSING or facts.object_awaited_for >= timings.DAEMON_WAIT:
         return False
     pods = reading.totals.pods.values() if reading.totals else ()
     return any(pod.is_our_daemon and not pod.has_crashed for pod in pods)
@@ -168,7 +177,8 @@ def _awaits_first_object(facts: Facts) -> bool:
 
 def _awaits_nomination(facts: Facts, state: NodeState) -> bool:
     """Before 1.33 the scheduler nominates after it has evicted, and a victim's replacement may be quicker."""
-    return not state.nominees and facts.now - facts.reading.preempted_at < timings.NOMINATION_WAIT
+    has_nominee = any(not nominee.steered_to for nominee in state.nominees)
+    return not has_nominee and facts.now - facts.reading.preempted_at < timings.NOMINATION_WAIT
 
 
 def _awaits_its_victims(pod: WatchedPod, state: NodeState) -> bool:
@@ -176,16 +186,36 @@ def _awaits_its_victims(pod: WatchedPod, state: NodeState) -> bool:
     return pod.nominated_node == state.name and state.is_certain_to_admit([pod.shape], state.preempted_uids())
 
 
-def _may_join(earlier: Sequence[Change], pod: WatchedPod, state: NodeState) -> bool:
-    """Whether the pod may be in flight together with the earlier ones."""
+def _record_with_room_to_spare(facts: Facts) -> Step | None:
+    """Lets the pod join any pods in flight, if no order of them all and the nominees gets one refused."""
+    pod = facts.pod
+    reading = facts.reading
+    state = reading.expected_state
+    if state is None or reading.arriving is None or reading.former_nominees or state.preempted_uids():
+        return None
+    in_flight = [*(other for other in reading.arriving if other.uid != pod.uid), pod]
+    group = {member.uid: member.shape for member in (*in_flight, *state.nominees)}
+    # kubelet has long freed what an ended pod held, if only the daemon's absence keeps that in the object.
+    ended = state.ended_holders() if reading.awaits_daemon else ()
+    if not state.admits_in_any_order(list(group.values()), ended):
+        return None
+    digest = pod.shape.digest if all(other.shape == pod.shape for other in in_flight) else SEVERAL_SHAPES
+    record = InFlight(state.published.version, digest, tuple(other.short_uid for other in in_flight))
+    return Step(Action.RECORD, Decision("fits"), record)
+
+
+def _record_among_equals(earlier: Sequence[Change], pod: WatchedPod, state: NodeState) -> Step | None:
+    """Lets the pod join pods of its own shape, as far as the node takes them."""
     if any(change.digest != pod.shape.digest for change in earlier):
-        return False
+        return None
     if state.terminating_holders() or protected_nominees(pod, state):
-        return False
-    return state.admits_in_a_row(pod.shape, len(earlier) + 1)
+        return None
+    if not state.admits_in_a_row(pod.shape, len(earlier) + 1):
+        return None
+    return _record(pod, state, Decision("fits"), earlier)
 
 
-def _record(pod: WatchedPod, state: NodeState, earlier: Sequence[Change], decision: Decision) -> Step:
+def _record(pod: WatchedPod, state: NodeState, decision: Decision, earlier: Sequence[Change] = ()) -> Step:
     uids = (*(change.short_uid for change in earlier), pod.short_uid)
     return Step(Action.RECORD, decision, InFlight(state.published.version, pod.shape.digest, uids))
 
@@ -210,19 +240,17 @@ def _possible_ends(state: NodeState) -> list[list[str]]:
 
 
 def _after_refusal(facts: Facts, refusal: str) -> Decision:
-    """A pod without the term is not steered, so the scheduler may choose this node for it for ever.
+    """A pod without the term never turns Unschedulable, so it neither preempts nor wakes an autoscaler.
 
     In the end we let kubelet refuse it, as without us. Its controller then makes a pod that gets the term.
-    A pod without a controller would be lost, so it goes on waiting. So does a pod under a quota, since its
-    replacement would have no term either.
+    A pod without a controller would be lost, so it goes on waiting. So does one whose replacement would have
+    no term either.
     """
     pod = facts.pod
     if pod.has_term:
         return Decision("refused", refusal)
     if facts.quota:
-        return Decision(
-            "refused", f"{refusal}. The ResourceQuota {facts.quota} keeps us from steering the pod"
-        )
+        return Decision("refused", f"{refusal}. The ResourceQuota {facts.quota} keeps the term from the pod")
     if pod.has_controller and facts.denied_for > timings.WAIT_WITHOUT_TERM:
         return Decision("unknown", "no-term")
     return Decision("refused", refusal)

@@ -88,6 +88,7 @@ class EvictionCheck:
             protection=self._informers.protection(),
             asked_at=asked_at,
             freed_nodes=self._index.nodes_freed_since(asked_at - timings.LABELS_SEEN),
+            busy_nodes=self._index.nodes_bound_to_since(asked_at - timings.EVICTION_HELD_BINDING),
             nodes_left_by=self._index.nodes_left_by,
             put_off_for=lambda uid: self._put_off.age((victim.node_name, uid), asked_at),
         )

@@ -26,6 +26,7 @@ from topo_updater.webhook.state.node_entry import Reading
 from topo_updater.webhook.state.node_state import NodeState
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.protection import Protection
+from topo_updater.webhook.state.room import has_room
 from topo_updater.webhook.steering.blockers import Uids, blocking_pods, lead_preemptor
 
 _MAX_SUSPECTS = 32
@@ -75,6 +76,8 @@ class Facts(NamedTuple):
     """When the review came. The scheduler had chosen by then, so later labels make its choice no better."""
     freed_nodes: Sequence[Reading]
     """The nodes that may have got room since the scheduler chose."""
+    busy_nodes: Sequence[Reading]
+    """The nodes on which the scheduler may have counted a pod whose binding we hold or have denied."""
     nodes_left_by: Callable[[str], Sequence[Reading]]
     """Given a waiting pod's UID, the nodes that it has claimed earlier."""
     put_off_for: Callable[[str], float]
@@ -237,6 +240,7 @@ def _opinion(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion:
     if opinion is Opinion.NEEDED and (
         _has_moved_on(pod, state)
         or _deserves_a_second_look(pod, state, facts)
+        or _may_fit_a_busy_node(pod, state, facts)
         or _breaks_a_budget_at_first_try(pod, state, facts)
     ):
         return Opinion.TOO_EARLY
@@ -248,6 +252,13 @@ def _may_have_lost_to_a_binding(pod: WatchedPod, state: NodeState, facts: Facts)
     if _is_critical(pod) or facts.protection.spares(pod):
         return False
     return facts.put_off_for(pod.uid) < timings.EVICTION_HELD_BINDING and not state.preempted_uids()
+
+
+def _may_fit_a_busy_node(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
+    if not _may_have_lost_to_a_binding(pod, state, facts):
+        return False
+    others = (reading for reading in facts.busy_nodes if reading.state and reading.state.name != state.name)
+    return any(has_room(reading, pod) for reading in others)
 
 
 def _has_moved_on(pod: WatchedPod, state: NodeState) -> bool:
@@ -275,10 +286,10 @@ def _deserves_a_second_look(pod: WatchedPod, state: NodeState, facts: Facts) -> 
 
 def _has_made_room(pod: WatchedPod, node: NodeState) -> bool:
     """Whether the node has victims, and their end is enough."""
-    return bool(node.preempted_uids()) and _has_room(pod, node)
+    return bool(node.preempted_uids()) and _fits_after_its_victims(pod, node)
 
 
-def _has_room(pod: WatchedPod, node: NodeState) -> bool:
+def _fits_after_its_victims(pod: WatchedPod, node: NodeState) -> bool:
     """Whether the node takes the pod and its other nominees, once its victims have ended."""
     gone = node.preempted_uids()
     return node.takes_all([*node.nominees_ahead_of(pod), pod], gone) and not node.repels(pod, gone)
@@ -291,7 +302,7 @@ def _has_room_elsewhere(pod: WatchedPod, state: NodeState, facts: Facts) -> bool
         if other is None or other.name == state.name:
             continue
         is_kept = any(former.uid == pod.uid for former in reading.former_nominees)
-        if _has_made_room(pod, other) or (is_kept and _has_room(pod, other)):
+        if _has_made_room(pod, other) or (is_kept and _fits_after_its_victims(pod, other)):
             return True
     return False
 
@@ -316,7 +327,8 @@ def _opinion_on_node(pod: WatchedPod, state: NodeState, facts: Facts) -> Opinion
         return by_filters
     if state.refuses_when_empty(pod.shape):
         return Opinion.IN_VAIN
-    if not (pod.has_term and state.zones_decide(pod.shape)):  # no label could improve the choice
+    may_labels_help = pod.has_term and state.has_own_hostname and state.zones_decide(pod.shape)
+    if not may_labels_help:
         return by_filters
     if reading.changes or reading.awaits_daemon:
         return Opinion.UNSEEN
@@ -350,10 +362,18 @@ def _opinion_by_zones(
             return Opinion.NEEDED
 
     of_shape = [other for other in facts.waiting if other.has_term and other.shape == pod.shape]
-    blockers = blocking_pods(state, pod.shape, lead_preemptor(state, of_shape, pod.shape), facts.protection)
+    lead = lead_preemptor(state, of_shape, pod.shape)
+
+    def lets_it_in(victims: Uids) -> bool:
+        return all(state.pods[uid].priority < pod.priority for uid in victims) and zones_admit(victims)
+
+    blockers = blocking_pods(state, pod.shape, lead, facts.protection)
+    if blockers is not None and not lets_it_in(blockers) and facts.protection.unlabellable:
+        # The right victims may refuse our label. We then run out of patience, and the scheduler has its way.
+        blockers = blocking_pods(state, pod.shape, lead, facts.protection._replace(unlabellable=frozenset()))
     if blockers is None:
         return by_filters
-    if any(state.pods[uid].priority >= pod.priority for uid in blockers) or not zones_admit(blockers):
+    if not lets_it_in(blockers):
         return Opinion.IN_VAIN
     if labelled - gone != blockers - gone or labels_age < timings.LABELS_SEEN:
         return Opinion.TOO_EARLY

@@ -1,6 +1,8 @@
 """Gives a new pod the term of its shape, if kubelet could refuse it on some node."""
 
 from topo_updater.admission.shape import Shape
+from topo_updater.cluster import pods
+from topo_updater.cluster.anti_affinity import own_anti_affinity
 from topo_updater.cluster.client import Json
 from topo_updater.webhook import metrics
 from topo_updater.webhook.state.informers import WebhookInformers
@@ -19,6 +21,16 @@ def patch_for_new_pod(pod: Json, informers: WebhookInformers, *, is_dry_run: boo
 
 
 def _needs_term(pod: Json, shape: Shape, informers: WebhookInformers) -> bool:
-    if pod["spec"].get("nodeName") or not informers.scope.covers(pod):
+    if pod["spec"].get("nodeName") or not informers.scope.covers(pod) or _is_better_off_without_term(pod):
         return False
     return informers.quotas.allow_term(pod["metadata"]["namespace"]) and informers.index.may_be_refused(shape)
+
+
+def _is_better_off_without_term(pod: Json) -> bool:
+    """`kubectl apply` replaces a bare pod's whole list of terms, and fails if ours was among them.
+
+    So a bare pod with a term of its own is steered by nomination alone, unless ours has to find its victims.
+    """
+    spec = pod["spec"]
+    may_preempt = (spec.get("priority") or 0) > 0 and spec.get("preemptionPolicy") != "Never"
+    return not (may_preempt or pods.controller_uid(pod)) and bool(own_anti_affinity(pod))

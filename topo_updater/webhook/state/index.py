@@ -21,7 +21,7 @@ from topo_updater.webhook.state.tally import PodTally, count
 NO_NODE = ""
 """The node's name for the pods that are not bound."""
 _MAX_LEFT_NODES = 8
-_MAX_FREED_NODES = 32
+_MAX_RECENT_NODES = 32
 
 
 class ClusterIndex:
@@ -40,13 +40,16 @@ class ClusterIndex:
         self._by_short_uid: dict[str, WatchedPod] = {}
         self._left_nodes: dict[str, tuple[str, ...]] = {}
         """By a waiting pod's UID, the last few nodes that it has claimed and left again."""
-        self._freed: deque[tuple[float, str]] = deque(maxlen=_MAX_FREED_NODES)
+        self._freed: deque[tuple[float, str]] = deque(maxlen=_MAX_RECENT_NODES)
         """When and on which node the last pods have ended or lost a label."""
+        self._bound_to: deque[tuple[float, str]] = deque(maxlen=_MAX_RECENT_NODES)
+        """When and on which node the last bindings were stored or denied."""
         self._kinds: Counter[NodeKind] = Counter()
         self._offered: Counter[str] = Counter()
         """The number of Nodes that have each extended resource."""
         self._by_creation: list[tuple[str, str]] = []
         """Each Node's creation time and name, sorted."""
+        self._by_hostname: dict[str, list[str]] = {}
         self._changed_by_follower: list[set[str]] = []
         self.tally = PodTally(self._lock)
 
@@ -60,6 +63,8 @@ class ClusterIndex:
             self._note_left_node(before, pod)
             if before and _makes_room(before, pod):
                 self._freed.append((self._clock.now(), before.node_name))
+            if node_name := _node_of_new_binding(before, pod):
+                self._bound_to.append((self._clock.now(), node_name))
             versions = [version for version in (before, pod) if version]
             for name in {version.node_name for version in versions} - {NO_NODE}:
                 with self._changing(name) as entry:
@@ -67,7 +72,7 @@ class ClusterIndex:
             for name in {version.claimed_node for version in versions} - {NO_NODE}:
                 with self._changing(name) as entry:
                     entry.change_claimant(before, pod if pod and pod.claimed_node == name else None)
-                    if before and pod and pod.waiting and before.nominated_node == name != pod.nominated_node:
+                    if before and pod and _leaves_its_victims(name, before, pod):
                         entry.note_left_by(pod, self._clock.now())
         self.changed.fire()
 
@@ -80,6 +85,7 @@ class ClusterIndex:
             self._count_node(name, before, node)
             with self._changing(name) as entry:
                 entry.set_node(node)
+            self._note_hostname(name, before, node)
         self.changed.fire()
 
     def parse_object(self, nrt: Json) -> PublishedObject:
@@ -109,16 +115,25 @@ class ClusterIndex:
             entry = self._nodes.get(name)
             return entry.read(self._clock.now(), self._by_short_uid.get) if entry else Reading()
 
-    def nodes_left_by(self, uid: str) -> list[Reading]:
-        """What is known now of the last few nodes that a waiting pod has claimed and left again."""
+    def names_of_nodes_left_by(self, uid: str) -> tuple[str, ...]:
+        """The last few nodes that a waiting pod has claimed and left again. The latest comes first."""
         with self._lock:
-            names = self._left_nodes.get(uid, ())
-        return list(map(self.read, names))
+            return self._left_nodes.get(uid, ())
+
+    def nodes_left_by(self, uid: str) -> list[Reading]:
+        """What is known of those nodes now."""
+        return list(map(self.read, self.names_of_nodes_left_by(uid)))
 
     def nodes_freed_since(self, since: float) -> list[Reading]:
         """What is known now of the last few nodes on which a pod has ended or lost a label since then."""
         with self._lock:
             names = {name for at, name in self._freed if at >= since}
+        return list(map(self.read, names))
+
+    def nodes_bound_to_since(self, since: float) -> list[Reading]:
+        """What is known now of the last few nodes on which a binding was stored or denied since then."""
+        with self._lock:
+            names = {name for at, name in self._bound_to if at >= since}
         return list(map(self.read, names))
 
     def object_version(self, name: str) -> str:
@@ -240,6 +255,22 @@ class ClusterIndex:
         if node:
             insort(self._by_creation, (node.created, name))
 
+    def _note_hostname(self, name: str, before: ApiNode | None, node: ApiNode | None) -> None:
+        if before and node and _hostname(before) == _hostname(node):
+            return
+        if before:
+            self._by_hostname[_hostname(before)].remove(name)
+        if node:
+            self._by_hostname.setdefault(_hostname(node), []).append(name)
+        for hostname in {_hostname(version) for version in (before, node) if version}:
+            names = self._by_hostname[hostname]
+            is_own = bool(hostname) and len(names) == 1
+            for changed in [other for other in names if self._nodes[other].has_own_hostname != is_own]:
+                with self._changing(changed) as entry:
+                    entry.has_own_hostname = is_own
+            if not names:
+                del self._by_hostname[hostname]
+
     def _count_kind(self, published: PublishedObject | None, change: int) -> None:
         if published and published.kind and published.has_holdings:
             count(self._kinds, published.kind, change)
@@ -249,6 +280,21 @@ def _makes_room(before: WatchedPod, pod: WatchedPod | None) -> bool:
     if before.node_name == NO_NODE or before.finished:
         return False
     return pod is None or pod.finished or not before.blocks.keys() <= pod.blocks.keys()
+
+
+def _node_of_new_binding(before: WatchedPod | None, pod: WatchedPod | None) -> str:
+    if not (before and before.waiting and pod):
+        return NO_NODE
+    return pod.waiting.denied_on if pod.waiting else pod.node_name
+
+
+def _leaves_its_victims(node_name: str, before: WatchedPod, pod: WatchedPod) -> bool:
+    may_have_victims = before.nominated_node == node_name and not before.steered_to
+    return may_have_victims and pod.waiting is not None and pod.nominated_node != node_name
+
+
+def _hostname(node: ApiNode) -> str:
+    return node.labels.get("kubernetes.io/hostname", "")
 
 
 def _if_on(node_name: str, pod: WatchedPod | None) -> WatchedPod | None:

@@ -18,6 +18,7 @@ from topo_updater.webhook.state.index import ClusterIndex
 from topo_updater.webhook.state.pod import WatchedPod, interned
 from topo_updater.webhook.state.protection import Protection
 from topo_updater.webhook.state.quotas import Quotas
+from topo_updater.webhook.state.refused_labels import RefusedLabels
 from topo_updater.webhook.state.scope import Scope
 
 
@@ -41,6 +42,7 @@ class WebhookInformers:
             ),
         }
         self.quotas = Quotas(client, scope.own_namespace)
+        self.refused_labels = RefusedLabels(client.clock)
         self.budgets = Informer(client, Selection(BUDGETS_PATH), DisruptionBudget.of)
         self.namespaces = Informer(client, Selection("/api/v1/namespaces"), _labels_of)
         self._namespace_selector = namespace_selector
@@ -89,7 +91,8 @@ class WebhookInformers:
                 sources,
                 Protection(DisruptionBudgets(budgets.values()), selected),
             )
-        return last[1]
+        unlabellable = self.refused_labels.current.value.keys()
+        return last[1]._replace(unlabellable=unlabellable) if unlabellable else last[1]
 
     def are_watching(self) -> bool:
         """Whether each watch is open. Between two watches, the index may be behind with no error."""

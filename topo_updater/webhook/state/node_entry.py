@@ -44,6 +44,11 @@ class Reading(NamedTuple):
     """When the scheduler last marked a victim here."""
     relabelled_at: Mapping[str, float] = _NO_TIMES
     """By digest, when a shape's label was last added or removed here, if that was a moment ago."""
+    arriving: Sequence[WatchedPod] | None = None
+    """The pods that may take from the zones although the object does not show them. None if that is unknown.
+
+    They are known for as long as kubelet reports, even if the daemon has been away for a while.
+    """
     former_nominees: Sequence[WatchedPod] = ()
     """The waiting pods that have just moved on from here, after victims were evicted.
 
@@ -83,6 +88,7 @@ class NodeEntry:
     finished: dict[str, WatchedPod] = field(default_factory=dict)
     """The other pods, by `namespace/name`. There may be thousands, so readers get a copy of this one."""
     claimants: Sequence[WatchedPod] = ()
+    has_own_hostname: bool = True
     released_uids: frozenset[str] = frozenset()
     """Pods that the object has shown earlier, and shows no longer."""
     recorded_at: float = 0
@@ -187,7 +193,7 @@ class NodeEntry:
         since = {change: self.unshown_since.get(change, now) for change in belief.changes}
         self.unshown_since = since or _NO_LAG
 
-        parts = (self.name, self.node, self.pods, self.claimants)
+        parts = (self.name, self.node, self.pods, self.claimants, self.has_own_hostname)
         may_be_modelled = belief.standing in (Standing.CURRENT, Standing.BEHIND, Standing.STALE)
         if may_be_modelled and published and published.kind and published.has_holdings:
             self.totals = NodeState(*parts, published, published.kind, self.answers)
@@ -198,11 +204,15 @@ class NodeEntry:
         """The node at this time. An object that has been behind for too long is stale."""
         standing = self.standing
         ages = {change: now - since for change, since in self.unshown_since.items()}
-        if any(age > _STALE_AFTER[change.stage] for change, age in ages.items()):
-            standing = Standing.STALE
+        overdue_stages = {change.stage for change, age in ages.items() if age > _STALE_AFTER[change.stage]}
         changes: tuple[Change, ...] = ()
+        arriving = None
         if standing in (Standing.CURRENT, Standing.BEHIND):
             changes = (*self._allowed_but_unbound(now, find_pod), *ages)
+            if Stage.ADMISSION not in overdue_stages:
+                arriving = self._arriving(changes, find_pod) if changes else ()
+        if overdue_stages:
+            standing, changes = Standing.STALE, ()
         stale_for = (
             now - self.stale_since if self.standing is Standing.STALE else max(ages.values(), default=0)
         )
@@ -215,8 +225,18 @@ class NodeEntry:
             awaits_daemon=awaits_daemon,
             preempted_at=self.preempted_at,
             relabelled_at=self.relabelled_at,
+            arriving=arriving,
             former_nominees=self._former_nominees(now, find_pod) if self.left_at else (),
         )
+
+    def _arriving(self, changes: Sequence[Change], find_pod: FindPod) -> list[WatchedPod] | None:
+        assert self.published
+        uids = [change.short_uid for change in changes if change.stage is not Stage.RELEASE]
+        # Nobody waits for the object to show a terminating pod, but kubelet may have admitted it.
+        shown = self.released_uids.union(self.published.holdings)
+        uids += [uid for uid, pod in self.pods.items() if pod.terminating and uid not in shown]
+        pods = [pod for uid in dict.fromkeys(uids) if (pod := find_pod(uid))]
+        return pods if len(pods) == len(set(uids)) else None
 
     def _former_nominees(self, now: float, find_pod: FindPod) -> list[WatchedPod]:
         pods = (find_pod(uid) for uid, at in self.left_at.items() if now - at < timings.MADE_ROOM_KEPT)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from topo_updater.admission import versions
 from topo_updater.admission.allocation_state import AllocationState
+from topo_updater.admission.any_order import admits_in_any_order
 from topo_updater.admission.budget import Budget
 from topo_updater.admission.decision import MAX_MACHINE_STATES, Rejection, UndecidedError, bounded
 from topo_updater.admission.machine_state import MachineState
@@ -108,7 +109,7 @@ class NodeState(NodeTotals):
             return False
 
     def takes_all(self, group: Sequence[WatchedPod], gone: Set[str] = frozenset()) -> bool:
-        """Whether the totals and the zones are certain to take these pods after the end of the `gone` ones."""
+        """Whether the totals and the zones are certain to take these pods without the `gone` ones."""
         shapes = [member.shape for member in group]
         return self.totals_take(group, gone) and self.is_certain_to_admit(shapes, gone | self.ended_holders())
 
@@ -144,6 +145,20 @@ class NodeState(NodeTotals):
             if repetition.admitted < count:
                 return False
         return True
+
+    def admits_in_any_order(self, shapes: Sequence[Shape], ended: Collection[str] = ()) -> bool:
+        """Whether the zones have so much room that kubelet admits a pod of each shape in every order."""
+        containers = (container for shape in shapes for container in shape.requests.containers)
+        if any(container.has_fractional_memory for container in containers):
+            return False
+        if any(shape.requests.pod_level for shape in shapes):
+            return False
+        try:
+            machines = self.machines({name for shape in shapes for name in shape.requests.total()})
+        except UndecidedError:
+            return False
+        taken = list(map(self.taken_by, shapes))
+        return all(admits_in_any_order(machine, taken) for machine in self._released(machines, ended))
 
     def zones_decide(self, shape: Shape) -> bool:
         """Whether the zones may decide something about the shape that the totals do not.

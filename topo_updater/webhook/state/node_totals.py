@@ -21,7 +21,9 @@ class NodeTotals:
     pods: Mapping[str, WatchedPod]
     """The pods that are bound here and have not finished, by their short UIDs."""
     claimants: Sequence[WatchedPod]
-    """The waiting pods that have preempted here or have tried to, by priority and then by their arrival."""
+    """The waiting pods that are nominated here or have tried to preempt, by priority and then by arrival."""
+    has_own_hostname: bool
+    """A blocking pod closes all nodes that have its node's host name, and none if that label is missing."""
 
     @property
     def nominees(self) -> list[WatchedPod]:

@@ -12,6 +12,7 @@ from topo_updater.admission.node_filters import NodeFilters, blocked_shapes, fil
 from topo_updater.admission.shape import Shape
 from topo_updater.cluster import pods
 from topo_updater.cluster.anti_affinity import AntiAffinityTerm, own_anti_affinity
+from topo_updater.cluster.preferences import preferences_as_text
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import whole_number
 from topo_updater.topology.holdings import short_uid
@@ -30,12 +31,19 @@ class Waiting(NamedTuple):
     filters: NodeFilters
     filters_text: str
     """Equal texts mean equal filters."""
+    preferences_text: str
+    version: str
+    """The pod's resourceVersion."""
     created: str
     may_preempt: bool
     was_passed_over: bool
     """Whether the scheduler has tried the pod in vain."""
-    was_denied: bool
-    """Whether we have denied its last binding for lack of room."""
+    is_unschedulable: bool
+    """Whether it has found no node at its last try."""
+    denied_on: str
+    """The node, if its last try has ended with our denial of the binding."""
+    lacked_room: bool
+    """Whether that was because kubelet would refuse it."""
     nominated_node: str
     """The node in the pod's status."""
     kept_node: str
@@ -55,7 +63,11 @@ class Waiting(NamedTuple):
             created=pod["metadata"].get("creationTimestamp") or "",
             may_preempt=pod["spec"].get("preemptionPolicy") != "Never",
             was_passed_over=scheduled.get("status") == "False",
-            was_denied=denials.lacked_room(message),
+            is_unschedulable=scheduled.get("reason") == "Unschedulable",
+            denied_on=denials.node_of_denied_binding(message),
+            lacked_room=denials.lacked_room(message),
+            version=pod["metadata"].get("resourceVersion", ""),
+            preferences_text=sys.intern(preferences_as_text(pod)),
             nominated_node=(pod.get("status") or {}).get("nominatedNodeName") or "",
             kept_node=denials.node_of_kept_room(message),
             put_off_on=denials.node_of_put_off_preemption(message),
@@ -115,8 +127,13 @@ class WatchedPod:
         return (self.waiting.nominated_node or self.waiting.kept_node) if self.waiting else ""
 
     @property
+    def steered_to(self) -> str:
+        """The node that we have nominated. A denial clears the nomination, so one that follows it is ours."""
+        return self.waiting.nominated_node if self.waiting and self.waiting.denied_on else ""
+
+    @property
     def claimed_node(self) -> str:
-        """The node on which this waiting pod has preempted or has tried to, or an empty string."""
+        """The node for which this waiting pod is nominated or has tried to preempt, or an empty string."""
         return (self.waiting.put_off_on or self.nominated_node) if self.waiting else ""
 
     def waiting_kind(self) -> Hashable:

@@ -1,9 +1,9 @@
 """The shapes for which blocking pods are labelled. A cluster with room has none.
 
-A shape is in demand once a binding or an eviction was denied for a pod of it, and for as long as any pod of
-it exists, running ones included. Otherwise Karpenter's consolidation would move such a pod back to the node
-that it could not use. Replicas need not tell each other of a denial: they see it in the pod's status, or in
-the labels.
+A shape is in demand once an eviction was denied for a pod of it, or a binding that no nomination made up for.
+It stays so for as long as any pod of it exists, running ones included. Otherwise Karpenter's consolidation
+would move such a pod back to the node that it could not use. Replicas need not tell each other of a denial:
+they see it in the pod's status, or in the labels.
 """
 
 import threading
@@ -13,11 +13,12 @@ from topo_updater.admission.shape import Shape
 from topo_updater.runtime import Signal
 from topo_updater.webhook.state.index import ClusterIndex
 from topo_updater.webhook.state.pod import WatchedPod
+from topo_updater.webhook.state.room import may_have_room
 from topo_updater.webhook.steering.demand import Demand
-from topo_updater.webhook.steering.node_search import NodeSearch, may_have_room
+from topo_updater.webhook.steering.node_search import NodeSearch
 
 MAX_SHAPES = 200
-"""So many shapes are in demand at a time. A further shape is still denied, but not steered."""
+"""So many shapes are in demand at a time. A pod of a further shape is steered only by nomination."""
 _MAX_PODS_ASKED = 8
 
 
@@ -37,11 +38,13 @@ class Demands:
         """The kinds of waiting pod for which an eviction was denied."""
         self._urgent_nodes: set[str] = set()
 
-    def note_denied_binding(self, shape: Shape) -> None:
-        """Says that a binding of this shape was denied."""
+    def note_unsteered(self, shape: Shape) -> None:
+        """Says that a binding of this shape was denied, and that no nomination helps."""
         with self._lock:
+            is_new = shape.digest not in self._denied
             self._denied.add(shape.digest)
-        self.changed.fire()
+        if is_new:
+            self.changed.fire()
 
     def note_denied_eviction(self, node_name: str, preemptors: Iterable[WatchedPod]) -> None:
         """Says that an eviction on this node was denied, and that one of these pods may have caused it."""
@@ -67,7 +70,7 @@ class Demands:
             shapes[pod.shape.digest] = pod.shape
             waiting.setdefault(pod.shape.digest, []).append(pod)
         labelled = self._index.tally.labelled_shapes()
-        denied = self._denied_shapes(shapes.keys(), waiting)
+        denied = self._denied_shapes(shapes.keys())
 
         def rank(digest: str) -> tuple[bool, bool, str]:
             """Shapes that wait come first. Among those, new ones displace none that has labels."""
@@ -80,15 +83,10 @@ class Demands:
             for digest in digests
         }
 
-    def _denied_shapes(self, existing: Iterable[str], waiting: dict[str, list[WatchedPod]]) -> set[str]:
-        """Adds the denials that the pods' conditions show, and forgets the shapes that no pod has."""
-        shown = {
-            digest
-            for digest, pods in waiting.items()
-            if any(pod.waiting and pod.waiting.was_denied for pod in pods)
-        }
+    def _denied_shapes(self, existing: Iterable[str]) -> set[str]:
+        """Forgets the shapes that no pod has."""
         with self._lock:
-            self._denied = (self._denied | shown).intersection(existing)
+            self._denied.intersection_update(existing)
             return set(self._denied)
 
     def _preempting_kinds(self, waiting: dict[str, list[WatchedPod]]) -> set[Hashable]:

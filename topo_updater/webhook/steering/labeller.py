@@ -8,14 +8,18 @@ thousands of writes. So that sweep is cut into short passes, and a changed node 
 replica takes the nodes in an order of its own and sees the other's labels, so together they share the writes.
 """
 
+import math
 from collections.abc import Mapping, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple
 
 import structlog
 
+from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.problems import explain_error
-from topo_updater.findings import Finding
+from topo_updater.findings import Finding, Kind
 from topo_updater.runtime import Manager, RateLimiter, RetryError, Stopwatch, Value, timings
 from topo_updater.webhook import metrics
 from topo_updater.webhook.state.informers import WebhookInformers
@@ -26,6 +30,7 @@ from topo_updater.webhook.steering.demand import Demand
 from topo_updater.webhook.steering.demands import Demands
 from topo_updater.webhook.steering.labels import pods_to_label
 from topo_updater.webhook.steering.pod_writes import write_labels
+from topo_updater.webhook.steering.removals import Removals
 from topo_updater.webhook.steering.stamp import stamp_of
 
 log = structlog.get_logger()
@@ -33,6 +38,12 @@ _Changes = dict[str, str | None]
 """By digest, a label's new stamp, or None to remove it."""
 _Writes = Sequence[tuple[WatchedPod, _Changes]]
 _NODES_WRITTEN_AT_ONCE = 8
+
+
+class _Failure(NamedTuple):
+    pod: WatchedPod
+    error: ApiError
+    adds_a_label: bool
 
 
 class Labeller:
@@ -55,6 +66,8 @@ class Labeller:
         self._pass_limiter = RateLimiter(self._clock, timings.LABEL_PASS_RATE)
         self._write_limiter = RateLimiter(self._clock, timings.LABEL_WRITE_RATE)
         self._writers = ThreadPoolExecutor(_NODES_WRITTEN_AT_ONCE)
+        self._refused = informers.refused_labels
+        self._removals = Removals()
         self._orphan_ages = Stopwatch(self._clock)
         self._last_demands: Mapping[str, Demand] = {}
         self._protection = informers.protection()
@@ -75,7 +88,9 @@ class Labeller:
             return timings.LABEL_RECHECK
         self._pass_limiter.acquire()
         began = self._clock.now()
-        self._changed |= self._take_changed_nodes() | self._demands.take_urgent_nodes()
+        self._changed |= (
+            self._take_changed_nodes() | self._demands.take_urgent_nodes() | self._refused.update()
+        )
         self._changed.update(name for name, due_at in self._due_at.items() if due_at <= began)
         demands = self._demands.current() if self._is_registered.value else {}
         self._sweep_for(demands)
@@ -84,10 +99,14 @@ class Labeller:
         in_grace = self._sweep_orphans(demands)
 
         self._finish(self._visit_queued(demands, in_grace))
-        self._findings.report("labeller", self._failures.values())
+        self._changed |= self._refused.update()
+        refusals = self._refused.current.value.values()
+        self._findings.report(
+            "labeller", [*self._failures.values(), *(refusal.finding for refusal in islice(refusals, 1))]
+        )
         if self._changed or self._to_sweep:
             return 0
-        return timings.LABEL_RECHECK if self._due_at or in_grace else None
+        return timings.LABEL_RECHECK if self._due_at or in_grace or refusals else None
 
     def _sweep_for(self, demands: Mapping[str, Demand]) -> None:
         """Queues the nodes that may need other labels than for the last demands."""
@@ -126,7 +145,9 @@ class Labeller:
             self._to_sweep.update(self._index.tally.labelled_nodes(digest) - self._due_at.keys())
         return in_grace
 
-    def _visit_queued(self, demands: Mapping[str, Demand], in_grace: Set[str]) -> dict[str, Future[None]]:
+    def _visit_queued(
+        self, demands: Mapping[str, Demand], in_grace: Set[str]
+    ) -> dict[str, Future[_Failure | None]]:
         """Visits nodes as far as the time and the rate of writes allow. Returns the writes that it began."""
         ends_at = self._clock.now() + timings.LABEL_PASS
         begun = {}
@@ -161,8 +182,28 @@ class Labeller:
         writes = [
             (pod, changes) for pod in pods if (changes := _changes(pod, wanted[pod.uid], stamp, renews))
         ]
+        self._removals.keep_only(name, wanted)
+        if contested := [pod for pod, changes in writes if self._is_contested(pod, changes, reading)]:
+            for pod in contested:
+                message = f"another controller keeps removing our label from the pod {pod.key}"
+                fix = f"Let it ignore the labels that start with {BLOCKS_PREFIX}"
+                finding = Finding(Kind.API_REFUSED, "labels", message, fix)
+                self._refused.note(pod, "another controller keeps removing the label", finding)
+            return ()
         # Removals go last. A removal wakes the waiting pod, which must then find the new labels in place.
         return sorted(writes, key=lambda write: None in write[1].values())
+
+    def _is_contested(self, pod: WatchedPod, changes: _Changes, reading: Reading) -> bool:
+        """Whether the write would put back a label that somebody has removed again and again."""
+        now = self._clock.now()
+        is_contested = False
+        for digest, stamp in changes.items():
+            if stamp is not None and digest not in pod.blocks:
+                relabelled_at = reading.relabelled_at.get(digest, -math.inf)
+                is_contested |= self._removals.note_addition(
+                    pod.node_name, (pod.uid, digest), stamp, now, relabelled_at
+                )
+        return is_contested
 
     def _is_renewal_due(self, name: str, is_outdated: bool) -> bool:
         """A new stamp tells the node's daemon that we still vouch for a label. A busy node's are merged."""
@@ -172,35 +213,40 @@ class Labeller:
         now = self._clock.now()
         return now - self._outdated_since.setdefault(name, now) >= timings.LABEL_RENEWAL
 
-    def _write(self, writes: _Writes) -> None:
-        """Runs on a writer's thread. It tries every pod, and then raises the last ApiError."""
+    def _write(self, writes: _Writes) -> _Failure | None:
+        """Runs on a writer's thread. Where a label cannot be added, the old ones stay for now."""
         failure = None
         for pod, changes in writes:
             try:
                 write_labels(self._informers.client, pod.key, pod.uid, changes)
             except ApiError as error:
                 metrics.LABEL_ERRORS.inc()
-                failure = error
+                failure = _Failure(
+                    pod, error.with_traceback(None), adds_a_label=not changes.keys() <= pod.blocks.keys()
+                )
+                if failure.adds_a_label:
+                    break
             else:
                 metrics.LABEL_WRITES.inc()
                 log.info("labelled", pod=pod.key, node=pod.node_name, shapes=changes)
-        if failure:
-            raise failure
+        return failure
 
-    def _finish(self, begun: Mapping[str, Future[None]]) -> None:
+    def _finish(self, begun: Mapping[str, Future[_Failure | None]]) -> None:
         """Waits for the writes of a pass. Raises RetryError if the API server takes none."""
         retry = None
         for name, writes in begun.items():
-            try:
-                writes.result()
-            except ApiError as error:
-                finding = explain_error(error, "patch", "pods", "a waiting pod may not find its node")
-                if error.status in (401, 429):
-                    retry = RetryError(timings.LABEL_BACKOFF, finding, error.retry_after)
-                    self._changed.add(name)
-                else:  # a policy, or a webhook that fails or hangs, may keep us from just this node's pod
-                    self._failures[name] = finding
-                    self._due_at[name] = self._clock.now() + _retry_delay(error)
+            if not (failure := writes.result()):
+                continue
+            error = failure.error
+            finding = explain_error(error, "patch", "pods", "a waiting pod may not find its node")
+            if error.status in (401, 429):
+                retry = RetryError(timings.LABEL_BACKOFF, finding, error.retry_after)
+                self._changed.add(name)
+            elif error.status and failure.adds_a_label:  # a policy or a webhook keeps us from just this pod
+                self._refused.note(failure.pod, str(error), finding)
+            else:
+                self._failures[name] = finding
+                self._due_at[name] = self._clock.now() + _retry_delay(error)
         if retry:
             raise retry
 

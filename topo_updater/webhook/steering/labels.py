@@ -25,7 +25,7 @@ def _victims_that_wake_a_nominee(state: NodeState, demand: Demand) -> Uids:
 def _in_the_way(state: NodeState, demand: Demand, protection: Protection) -> Uids:
     """A label can get a pod evicted, so there is none where the model is in doubt."""
     shape = demand.shape
-    if not (state.allocatable_takes(shape.requests) and state.zones_decide(shape)):
+    if not (state.has_own_hostname and state.allocatable_takes(shape.requests) and state.zones_decide(shape)):
         return frozenset()
     labelled = state.labelled_uids(shape.digest)
     preemptor = lead_preemptor(state, demand.preemptors, shape)
@@ -38,8 +38,10 @@ def _in_the_way(state: NodeState, demand: Demand, protection: Protection) -> Uid
     blockers = blocking_pods(state, shape, preemptor, protection)
     if blockers is None:
         return frozenset()
-    if not blockers and state.refuses(shape):
-        blockers = _our_daemon(state, demand)
+    # A closed node takes no preemptor, which may well outrank the pods that refuse our label.
+    hides_victims = preemptor and any(uid in protection.unlabellable for uid in state.published.holdings)
+    if not blockers and state.refuses(shape) and not hides_victims:
+        blockers = frozenset(uid for uid in _our_daemon(state, demand) if uid not in protection.unlabellable)
     # A label that is still true stays on a full node, which saves two writes each time that the node fills
     # and drains. Where a pod could preempt, the other replica may know of a need that we do not.
     return blockers if is_needed or preemptor else blockers & labelled

@@ -32,25 +32,20 @@ class NodeSearch:
         for names in self._candidates.values():
             names |= changed
 
-    def find(self, pod: WatchedPod, among: Sequence[str] | None = None) -> Iterator[NodeTotals]:
-        """Yields nodes only as far as the caller reads. `among` narrows the nodes, and gives their order."""
+    def candidates(self, pod: WatchedPod) -> set[str]:
+        """The names of the nodes that have not been ruled out. The caller must not change the set."""
         kind = pod.waiting_kind()
         self._asked.add(kind)
         if kind not in self._candidates:
             self._candidates[kind] = set(self._index.node_names())
-        candidates = self._candidates[kind]
+        return self._candidates[kind]
+
+    def find(self, pod: WatchedPod, among: Sequence[str] | None = None) -> Iterator[NodeTotals]:
+        """Yields nodes only as far as the caller reads. `among` narrows the nodes, and gives their order."""
+        candidates = self.candidates(pod)
         for name in list(candidates) if among is None else filter(candidates.__contains__, among):
             reading = self._index.read(name)
             if reading.totals and self._condition(reading, pod):
                 yield reading.totals
             elif not (reading.changes or reading.awaits_daemon):  # or else time alone may change the answer
                 candidates.remove(name)
-
-
-def may_have_room(reading: Reading, pod: WatchedPod) -> bool:
-    """Whether the node is open to a waiting pod, and kubelet is not known to refuse it."""
-    assert reading.totals
-    if not reading.totals.is_open_to(pod):
-        return False
-    state = reading.expected_state
-    return not (state and state.refuses_without(pod.shape, state.ended_holders()))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.cluster.client import ApiError, Client, Json
 from topo_updater.cluster.objects import FIELD_MANAGER
+from topo_updater.webhook.state.pod import WatchedPod
 
 
 def write_labels(client: Client, pod_key: str, uid: str, stamps: Mapping[str, str | None]) -> None:
@@ -17,9 +18,25 @@ def patch_labels(client: Client, pod_key: str, uid: str, labels: Mapping[str, st
     _patch(client, pod_key, "", {"metadata": {"uid": uid, "labels": labels}})
 
 
-def clear_nomination(client: Client, pod_key: str, uid: str) -> None:
-    """Removes a waiting pod's nominatedNodeName. Raises ApiError."""
-    _patch(client, pod_key, "/status", {"metadata": {"uid": uid}, "status": {"nominatedNodeName": None}})
+def write_nomination(client: Client, pod: WatchedPod, node_name: str) -> bool:
+    """Sets a waiting pod's nominatedNodeName, or removes it for an empty name. Raises ApiError.
+
+    Returns False if the pod has changed since it was read.
+    """
+    assert pod.waiting
+    metadata = {"uid": pod.uid, "resourceVersion": pod.waiting.version}
+    try:
+        _patch(
+            client,
+            pod.key,
+            "/status",
+            {"metadata": metadata, "status": {"nominatedNodeName": node_name or None}},
+        )
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        return False
+    return True
 
 
 def _patch(client: Client, pod_key: str, subresource: str, patch: Json) -> None:

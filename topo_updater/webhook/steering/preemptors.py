@@ -25,7 +25,7 @@ from topo_updater.webhook.state.node_state import NodeState
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.protection import Protection
 from topo_updater.webhook.steering.blockers import victims_for
-from topo_updater.webhook.steering.pod_writes import clear_nomination, write_labels
+from topo_updater.webhook.steering.pod_writes import write_labels, write_nomination
 
 log = structlog.get_logger()
 _WAKE_UP = "wake-up"
@@ -75,8 +75,8 @@ class PreemptorKeeper:
                 if not (pod.waiting and pod.waiting.nominated_node):  # only our denial keeps its room
                     continue
                 with self._writing():
-                    clear_nomination(self._client, pod.key, pod.uid)
-                    log.info("cleared a nomination", pod=pod.key, node=name)
+                    if write_nomination(self._client, pod, ""):
+                        log.info("cleared a nomination", pod=pod.key, node=name)
 
     def _wake_due(self, claimants: list[WatchedPod]) -> None:
         now = self._clock.now()

@@ -1,30 +1,36 @@
 """Tells the owner of a waiting pod which zone lacks what. The scheduler would speak only of anti-affinity."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from topo_updater.admission.decision import UndecidedError
 from topo_updater.cluster.client import ApiError, Client
 from topo_updater.cluster.events import post_warning
 from topo_updater.cluster.problems import explain_error
 from topo_updater.runtime import RateLimiter, RetryError, timings
-from topo_updater.webhook.sentence import why_refused
+from topo_updater.webhook.sentence import why_not_labelled, why_refused
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import WatchedPod
+from topo_updater.webhook.steering.blockers import blocking_pods
 
 WAITING_FOR_ZONE = "WaitingForZone"
+LABEL_REFUSED = "LabelRefused"
 _MAX_NODES_TRIED = 20
 
 
 class WaitReporter:
-    """The reconciler that sends each such pod one Event. Its name is the same for every replica."""
+    """The reconciler that sends each such pod one Event for each cause. Every replica names it alike."""
 
     def __init__(self, informers: WebhookInformers) -> None:
+        self._informers = informers
         self._client = informers.client
         self._index = informers.index
         self._pass_limiter = RateLimiter(self._client.clock, timings.WAIT_REPORT_PASS_RATE)
         self._event_limiter = RateLimiter(self._client.clock, timings.WAIT_EVENT_RATE)
-        self._reported: set[str] = set()
+        self._refused_labels = informers.refused_labels.current
+        self._reported: set[tuple[str, str]] = set()
+        """Each is a pod's UID and the Event's reason."""
 
     def reconcile(self) -> None:
         """Sends the Events that are due."""
@@ -32,18 +38,43 @@ class WaitReporter:
         passed_over = [
             pod for pod in self._index.steered_pods() if pod.waiting and pod.waiting.was_passed_over
         ]
-        self._reported &= {pod.uid for pod in passed_over}
-        unreported = [pod for pod in passed_over if pod.uid not in self._reported]
+        uids = {pod.uid for pod in passed_over}
+        self._reported = {(uid, reason) for uid, reason in self._reported if uid in uids}
+        self._report(passed_over, WAITING_FOR_ZONE, self._why_it_waits)
+        if self._refused_labels.value:
+            denied = [
+                pod for pod in passed_over if pod.waiting and pod.waiting.lacked_room and not pod.steered_to
+            ]
+            self._report(denied, LABEL_REFUSED, self._why_a_node_stays_open)
+
+    def _report(
+        self, pods: Sequence[WatchedPod], reason: str, message_for: Callable[[WatchedPod], str]
+    ) -> None:
         nothing_to_say: set[Hashable] = set()
-        for pod in unreported:
+        for pod in pods:
             kind = pod.waiting_kind()
-            message = "" if kind in nothing_to_say else self._why_it_waits(pod)
-            if message:
+            if (pod.uid, reason) in self._reported or kind in nothing_to_say:
+                continue
+            if message := message_for(pod):
                 self._event_limiter.acquire()
-                warn_owner(self._client, pod, WAITING_FOR_ZONE, message)
-                self._reported.add(pod.uid)
+                warn_owner(self._client, pod, reason, message)
+                self._reported.add((pod.uid, reason))
             else:
                 nothing_to_say.add(kind)
+
+    def _why_a_node_stays_open(self, pod: WatchedPod) -> str:
+        """Names a node that has no room, and no pod left to label. The text is empty if there is none."""
+        refused = self._refused_labels.value
+        protection = self._informers.protection()
+        for refusal in islice(refused.values(), _MAX_NODES_TRIED):
+            state = self._index.read(refusal.node_name).state
+            if not (state and state.is_open_to(pod) and state.refuses(pod.shape)):
+                continue
+            if not (
+                state.labelled_uids(pod.shape.digest) or blocking_pods(state, pod.shape, None, protection)
+            ):
+                return why_not_labelled(state, refusal.cause)
+        return ""
 
     def _why_it_waits(self, pod: WatchedPod) -> str:
         """Names a node that only our label keeps from the pod. The text is empty if there is none."""

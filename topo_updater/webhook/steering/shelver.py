@@ -28,9 +28,10 @@ from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.node_entry import Reading
 from topo_updater.webhook.state.node_totals import NodeTotals
 from topo_updater.webhook.state.pod import WatchedPod
+from topo_updater.webhook.state.room import may_have_room
 from topo_updater.webhook.steering.blockers import never_takes, victims_for
 from topo_updater.webhook.steering.demands import MAX_SHAPES
-from topo_updater.webhook.steering.node_search import NodeSearch, may_have_room
+from topo_updater.webhook.steering.node_search import NodeSearch
 from topo_updater.webhook.steering.pod_writes import patch_labels, write_labels
 from topo_updater.webhook.steering.reporter import warn_owner
 from topo_updater.webhook.term import SHELVED_LABEL
