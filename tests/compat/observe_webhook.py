@@ -67,7 +67,11 @@ def observe_webhook(program):
 def _fill_node(bed, kubelet):
     capacity = _ALLOCATABLE | {"cpu": "32"}
     status = {"capacity": capacity, "allocatable": _ALLOCATABLE, "nodeInfo": {"kubeletVersion": "v1.34.3"}}
-    bed.api.call("POST", "/api/v1/nodes", {"metadata": {"name": NODE}, "status": status})
+    bed.api.call(
+        "POST",
+        "/api/v1/nodes",
+        {"metadata": {"name": NODE, "labels": {"kubernetes.io/hostname": NODE}}, "status": status},
+    )
     kubelet.configure(
         topologyManagerPolicy="single-numa-node", cpuManagerPolicyOptions={"full-pcpus-only": "true"}
     )

@@ -174,7 +174,12 @@ class Rig(Index):
         changes = (self.index.changed, informers.changed, self.is_registered, self.selector)
         self.world.manager.add("labeller", labeller, *changes, self.demands.changed)
         self.world.manager.add("keeper of preemptors", PreemptorKeeper(informers), *changes)
-        self.world.manager.add("nominator", Nominator(self.world.manager, informers, self.demands), *changes)
+        self.world.manager.add(
+            "nominator",
+            Nominator(self.world.manager, informers, self.demands),
+            *changes,
+            self.demands.changed,
+        )
         self.world.manager.add(
             "reporter", WaitReporter(informers), *changes, informers.refused_labels.current
         )

@@ -176,6 +176,7 @@ PREEMPTOR_REST = 0.1
 NOMINATOR_REST = 0.05  # a write must be there before the scheduler's first back-off of 1 s ends
 NOMINATION_RATE = Rate(50, 100)  # as the scheduler's own limit on calls
 NOMINATION_RECHECK = 1
+DENIAL_REPORT_WAIT = 3  # for the scheduler to copy our denial into the pod's status
 NOMINATION_RETRY = 10  # for a pod that could not be patched; the scheduler's longest back-off
 OVERSLEEP_BACKOFF = Backoff(1, 300)  # at the first, the scheduler may be waking the pod by itself
 OVERSLEEP_RATE = Rate(2, 10)  # each wake-up may look at every pod

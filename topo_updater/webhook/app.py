@@ -59,7 +59,9 @@ class Webhook:
         changes = (changed, informers.changed, registrar.is_registered, registrar.namespace_selector)
         manager.add("labeller", labeller, *changes, demands.changed, rest=timings.LABELLER_REST)
         nominator = Nominator(manager, informers, demands)
-        manager.add("nominator", nominator, changed, informers.changed, rest=timings.NOMINATOR_REST)
+        manager.add(
+            "nominator", nominator, changed, informers.changed, demands.changed, rest=timings.NOMINATOR_REST
+        )
         shelver = Shelver(manager, informers, registrar.is_registered)
         manager.add("shelver", shelver, *changes, rest=timings.SLOW_LOOP_REST)
         manager.add("keeper of preemptors", PreemptorKeeper(informers), *changes, rest=timings.PREEMPTOR_REST)

@@ -181,3 +181,13 @@ def test_a_pod_with_a_term_of_its_own_is_woken_ever_more_rarely_while_it_has_roo
     rig.add_node("empty")
     assert rig.labelled(after=2) == set() and rig.writes == 2
     assert rig.labelled(after=600) == set() and 2 < rig.writes <= 20
+
+
+@pytest.mark.parametrize(("is_reported", "labelled"), [(True, set()), (False, {"left"})])
+def test_the_labels_take_over_under_a_scheduler_that_does_not_report_a_denial(rig, is_reported, labelled):
+    rig.add_node("empty")
+    rig.put_pod(waiting_pod("pair", 2))
+    rig.demands.note_denied_binding(rig.index.pod("default/pair"))
+    if is_reported:
+        rig.fail_binding("pair")
+    assert rig.labelled(after=timings.DENIAL_REPORT_WAIT + 1) == labelled

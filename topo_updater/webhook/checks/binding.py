@@ -30,6 +30,7 @@ from topo_updater.webhook.checks.binding_decision import (
 from topo_updater.webhook.checks.first_seen import FirstSeen
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import WatchedPod
+from topo_updater.webhook.steering.demands import Demands
 
 log = structlog.get_logger()
 _CUT_OFF = Decision("unknown", "api-server")
@@ -49,11 +50,12 @@ class Binding(NamedTuple):
 class BindingCheck:
     """The check lives on the server's event loop, where a binding that is held costs no thread."""
 
-    def __init__(self, informers: WebhookInformers, model_threads: Executor) -> None:
+    def __init__(self, informers: WebhookInformers, demands: Demands, model_threads: Executor) -> None:
         self._informers = informers
         self._index = informers.index
         self._client = informers.client
         self._clock = informers.client.clock
+        self._demands = demands
         self._model_threads = model_threads
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._denied_pods = FirstSeen()
@@ -125,6 +127,7 @@ class BindingCheck:
                 return False
         if step.decision.result == "refused":
             self._denied_pods.note(facts.pod.uid, facts.now)
+            self._demands.note_denied_binding(facts.pod)
         return True
 
     def _facts(self, pod: WatchedPod, node_name: str) -> Facts:

@@ -28,7 +28,7 @@ class Reviews:
 
     def __init__(self, informers: WebhookInformers, demands: Demands, model_threads: Executor) -> None:
         self._informers = informers
-        self._bindings = BindingCheck(informers, model_threads)
+        self._bindings = BindingCheck(informers, demands, model_threads)
         self._evictions = EvictionCheck(informers, demands, model_threads)
         self.readers: dict[str, Reader] = {
             PODS_PATH: self._read_pod,

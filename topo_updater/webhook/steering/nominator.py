@@ -55,6 +55,8 @@ class Nominator:
         self._write_limiter = RateLimiter(self._clock, timings.NOMINATION_RATE)
         self._writes: dict[str, _Write] = {}
         """The key is the pod's UID."""
+        self._denials: dict[str, tuple[WatchedPod, float]] = {}
+        """By UID, the pods that this replica has denied and that have not changed since, with the time."""
         self._rankings: dict[Hashable, Ranking] = {}
         self._without_room: set[Hashable] = set()
         """The kinds of pod for which this pass has found no node."""
@@ -62,6 +64,7 @@ class Nominator:
     def reconcile(self) -> float | None:
         """Makes one pass. It takes the pods in the scheduler's order."""
         self._nodes_with_room.begin_pass()
+        self._follow_denials()
         if self._informers.why_not_synced():
             return None
         now = self._clock.now()
@@ -82,7 +85,20 @@ class Nominator:
         failures = [write.failure for write in self._writes.values() if write.failure]
         self._findings.report("nominator", failures[:1])
         # Neither a retry nor the end of a wait for some node's object is an event.
-        return timings.NOMINATION_RECHECK if pods or failures else None
+        return timings.NOMINATION_RECHECK if pods or failures or self._denials else None
+
+    def _follow_denials(self) -> None:
+        """A scheduler that does not report our denial in the pod's status can be steered only by labels."""
+        now = self._clock.now()
+        for pod in self._demands.take_denied_pods():
+            self._denials.setdefault(pod.uid, (pod, now))
+        for uid, (pod, denied_at) in list(self._denials.items()):
+            is_unreported = self._index.pod(pod.key) == pod and pod.waiting and not pod.waiting.denied_on
+            if is_unreported and now - denied_at < timings.DENIAL_REPORT_WAIT:
+                continue
+            del self._denials[uid]
+            if is_unreported and pod.has_term:
+                self._demands.note_unsteered(pod.shape)
 
     def _steer(self, pod: WatchedPod) -> None:
         assert pod.waiting
