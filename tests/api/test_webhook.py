@@ -41,7 +41,8 @@ def proxy(bed):
 
 @pytest.fixture(scope="module")
 def webhooks(bed, proxy):
-    bed.api.call("POST", "/api/v1/nodes", {"metadata": {"name": "node"}, "status": raw_node()["status"]})
+    metadata = {"name": "node", "labels": {"kubernetes.io/hostname": "node"}}
+    bed.api.call("POST", "/api/v1/nodes", {"metadata": metadata, "status": raw_node()["status"]})
     bed.api.call("POST", NRTS, object_with())
     with Webhooks(bed, kubeconfig=bed.kubeconfig("webhook", bed.tokens["admin"], proxy.url)) as made:
         yield made
@@ -87,16 +88,25 @@ def split_node(bed):
     publish(bed, *holders)
 
 
+def create_rivals(bed):
+    """Leaves one zone with room, for one of the two pods whose names it returns."""
+    publish(bed, gpu_holder("left", 0, 1, 2, uid=create(bed, "left", 3, nodeName="node")["metadata"]["uid"]))
+    bed.api.call("PATCH", f"{PODS}/left/status", {"status": {"phase": "Running"}})
+    create(bed, "pair", 2)
+    create(bed, "three", 3)
+    return ["pair", "three"]
+
+
 def has_term(bed):
     stored = bed.api.call("POST", f"{PODS}?dryRun=All", unbound(pod("probe", limits(gpu=2))))
     return "affinity" in stored["spec"]
 
 
 def test_of_two_shapes_that_are_bound_at_once_only_one_is_in_flight(bed, webhooks, node):
-    create(bed, "pair", 2)
-    create(bed, "three", 3)
+    """Each fits alone, and only one of them fits."""
+    names = create_rivals(bed)
     with ThreadPoolExecutor(2) as threads:
-        results = sorted(threads.map(lambda name: bind(bed, name), ["pair", "three"]))
+        results = sorted(threads.map(lambda name: bind(bed, name), names))
     assert results == ["bound", "node is still admitting other pods; the pod is tried again"]
 
 
@@ -148,8 +158,7 @@ def test_cut_off_from_the_api_server_it_allows(bed, webhooks, proxy, node, fault
 
 
 def test_a_binding_is_not_held_back_for_an_object_that_we_cannot_read(bed, webhooks, proxy, node):
-    create(bed, "pair", 2)
-    create(bed, "three", 3)
+    create_rivals(bed)
     assert bind(bed, "pair") == "bound"
     before = webhooks.metric('unknown_total{reason="api-server"}')
     proxy.fault = lambda method, path: "hang"

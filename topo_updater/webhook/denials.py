@@ -11,6 +11,8 @@ _TRIED_AGAIN = "the pod is tried again"
 _DENIED_NODE = re.compile(
     r"(?:kubelet on|the zones of|the room on) (\S+)|(\S+) (?:has not shown|is still admit)"
 )
+_ANY_NODE = "(unbound)"
+"""No node has such a name. It still tells the replicas that an older scheduler has left the pod asleep."""
 _KEPT_ROOM = re.compile(r"It keeps its room on (\S+) meanwhile")
 _PUT_OFF = re.compile(r"the preemption on (\S+) is put off")
 
@@ -64,6 +66,8 @@ def reserved(node_name: str) -> str:
 
 def preemption_put_off(node_name: str) -> str:
     """The denial of an eviction."""
+    if not node_name:
+        return f"the preemption on {_ANY_NODE} is put off, since the victim's binding is still being checked"
     return f"the preemption on {node_name} is put off, since it may not make room in one NUMA zone"
 
 

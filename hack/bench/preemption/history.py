@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 LAG = 2
 """The seconds by which the scheduler's view may be older than ours, or an eviction older than its choice."""
+UPGRADE = "replaced the daemons"
+UPGRADE_OVER = "the daemons are back"
 
 
 class Size(NamedTuple):

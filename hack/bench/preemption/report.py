@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from hack.bench.preemption.history import History, Pod, Pods
+from hack.bench.preemption.history import UPGRADE, History, Pod, Pods
 from hack.bench.preemption.room import free_in_zones, on_node, passes_filters
 from hack.bench.preemption.rules import (
     Miss,
@@ -14,7 +14,7 @@ from hack.bench.preemption.rules import (
     long_waits,
     preemptions,
 )
-from hack.bench.preemption.scene import GAVE_UP, REPLICAS_UPGRADE, UPGRADE, WAITED_FOR_SWEEP
+from hack.bench.preemption.scene import GAVE_UP, REPLICAS_UPGRADE, WAITED_FOR_SWEEP
 
 _SECONDS_BEFORE, _SECONDS_AFTER = 5, 20
 _MOST_LINES = 60

@@ -4,7 +4,7 @@
 2. No victim could have been spared.
 3. No budget is broken where another choice on some node would have kept it.
 4. kubelet refuses no pod.
-5. No pod waits for 15 s while a node that is open to it has room.
+5. No pod waits for 15 s while a node that is open to it has room and a daemon.
 
 The scheduler acts on a view that may be a little old. So a choice is wrong only if it is wrong in each view
 that the scheduler may have had.
@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hack.bench.preemption.history import LAG, History, Pod, Pods
+from hack.bench.preemption.history import LAG, UPGRADE, UPGRADE_OVER, History, Pod, Pods
 from hack.bench.preemption.room import choices, fits, on_node
 
 IN_VAIN = "evicted in vain"
@@ -79,7 +79,7 @@ def long_waits(history: History) -> list[tuple[float, Pod, str]]:
     with_room: dict[tuple[str, str], tuple[float, Pod]] = {}
     for time, _, pods in history.replay():
         for (name, node), (since, pod) in with_room.items():
-            if time - since > _LONGEST_WAIT:
+            if time - since > _LONGEST_WAIT and time - _daemons_back_at(history, time) > _LONGEST_WAIT:
                 found.setdefault(name, (since, pod, node))
         with_room = {
             (pod.name, node): with_room.get((pod.name, node), (time, pod))
@@ -89,6 +89,13 @@ def long_waits(history: History) -> list[tuple[float, Pod, str]]:
             if fits(pod, node, pods, history.zones)
         }
     return list(found.values())
+
+
+def _daemons_back_at(history: History, time: float) -> float:
+    """Without its daemon, a node's room may not be known. The result is infinite while they are away."""
+    notes = [(at, text) for at, text in history.notes if at < time and text in (UPGRADE, UPGRADE_OVER)]
+    at, text = notes[-1] if notes else (-math.inf, UPGRADE_OVER)
+    return at if text == UPGRADE_OVER else math.inf
 
 
 def cannot_be_woken(history: History, pod: Pod, since: float) -> bool:

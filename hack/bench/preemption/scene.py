@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from copy import deepcopy
 
-from hack.bench.preemption.history import History, Pod
+from hack.bench.preemption.history import UPGRADE, UPGRADE_OVER, History, Pod
 from hack.bench.preemption.pools import Pool
 from hack.bench.preemption.room import could_start, fits
 from hack.bench.preemption.rules import evictions
@@ -21,7 +21,6 @@ from tests.testbed.daemon_pods import daemons_replaced
 from tests.testbed.waiting import until
 
 GAVE_UP = "gave up on"
-UPGRADE = "replaced the daemons"
 REPLICAS_UPGRADE = "replaced the replicas"
 WAITED_FOR_SWEEP = "waited for the scheduler's sweep to wake"
 _SCHEDULERS_SWEEP = 100
@@ -112,7 +111,7 @@ class Scene:
             self._watch.catch_up()
             self._swap_resident()
             time.sleep(_DAEMONS_AWAY)
-        self._note("the daemons are back")
+        self._note(UPGRADE_OVER)
 
     def _upgrade_replicas(self) -> None:
         """The other pools' scenes go on meanwhile."""

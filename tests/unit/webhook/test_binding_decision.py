@@ -180,6 +180,8 @@ CASES = {
     "the same where an unshown pod is terminating": (with_an_unshown_terminating_pod, PAIR, {}, "WAIT busy"),
     "a kubelet that has just gone": (without_kubelet, PAIR, {}, "WAIT busy"),
     "other shapes in flight, with room to spare": (known_in_flight(1, 3), PAIR, {}, "RECORD fits"),
+    "other shapes in flight that fill the node": (known_in_flight(2, 4), PAIR, {}, "WAIT busy"),
+    "other shapes in flight that spoil no zone": (known_in_flight(2, 2, 1), PAIR, {}, "RECORD fits"),
     "other shapes in flight, in a bad order": (known_in_flight(3, 3), PAIR, {}, "WAIT busy"),
     "a daemon that stays away": (stale_for_long, PAIR, {}, "ANSWER unknown"),
     "a nominee whose victims are yet to come": (nominated_after_us, SINGLE, {}, "RECORD fits"),

@@ -349,3 +349,10 @@ def test_the_scheduler_chooses_again_where_it_may_have_counted_a_denied_binding_
     assert bench.evict("small-0") == "allowed"
     bench.fail_binding("pair", denials.busy("other"))
     assert bench.evict("small-0") == "put-off"
+
+
+def test_a_pod_whose_binding_we_may_be_holding_is_not_evicted_before_our_answer(bench):
+    bench.wait("held", 2, priority=0)
+    assert bench.evict("held") == "put-off"
+    bench.clock.sleep(timings.BINDING_HOLD)
+    assert bench.evict("held") == "skipped"

@@ -196,8 +196,12 @@ def _record_with_room_to_spare(facts: Facts) -> Step | None:
     in_flight = [*(other for other in reading.arriving if other.uid != pod.uid), pod]
     group = {member.uid: member.shape for member in (*in_flight, *state.nominees)}
     # kubelet has long freed what an ended pod held, if only the daemon's absence keeps that in the object.
-    ended = state.ended_holders() if reading.awaits_daemon else ()
-    if not state.admits_in_any_order(list(group.values()), ended):
+    ended = set(state.ended_holders() if reading.awaits_daemon else ())
+    # The object may show a part of a pod in flight. That pod counts once, and in full.
+    ended.update(other.short_uid for other in in_flight)
+    # A terminating pod may end first, and so open a zone to an earlier pod that spoils it for this one.
+    ending = [uid for uid in (*state.terminating_holders(), *state.ended_holders()) if uid not in ended]
+    if not state.admits_in_any_order(list(group.values()), ended, may_end=bool(ending)):
         return None
     digest = pod.shape.digest if all(other.shape == pod.shape for other in in_flight) else SEVERAL_SHAPES
     record = InFlight(state.published.version, digest, tuple(other.short_uid for other in in_flight))

@@ -40,7 +40,8 @@ class EvictionCheck:
         """Decides within the time that the API server gives us."""
         asked_at = self._clock.now()
         victim = eviction.victim
-        decision = self._screen(eviction) or await self._hold(victim, asked_at)
+        hold = self._hold if victim.node_name else self._hold_unbound
+        decision = self._screen(eviction) or await hold(victim, asked_at)
         for uid in decision.timed_uids:
             self._put_off.note((victim.node_name, uid), asked_at)
 
@@ -59,11 +60,11 @@ class EvictionCheck:
 
     def _screen(self, eviction: Eviction) -> Decision | None:
         is_ours = eviction.scheduler in self._informers.scope.schedulers
-        if eviction.is_dry_run or not is_ours or eviction.victim.is_spared or not eviction.victim.node_name:
+        if eviction.is_dry_run or not is_ours or eviction.victim.is_spared:
             return Decision("skipped")
         if self._informers.why_not_synced():
             return Decision("unknown", "api-server")
-        return screen(self._index.read(eviction.victim.node_name))
+        return screen(self._index.read(eviction.victim.node_name)) if eviction.victim.node_name else None
 
     async def _hold(self, victim: WatchedPod, asked_at: float) -> Decision:
         """Decides again and again, until a decision has waited for as long as it asks to."""
@@ -79,6 +80,17 @@ class EvictionCheck:
             # With thousands of waiting pods a decision is slow, and must leave the core to other checks.
             pause = max(timings.EVICTION_POLL, 2 * (self._clock.now() - began))
             await asyncio.sleep(min(remaining, pause))
+
+    async def _hold_unbound(self, victim: WatchedPod, asked_at: float) -> Decision:
+        """The scheduler counts a pod on its node while we hold the binding, and may evict it from there.
+
+        If we then deny the binding, the pod goes on waiting, and is in nobody's way.
+        """
+        may_be_held = victim.is_covered and victim.shape.requests.total()
+        if not may_be_held or self._put_off.age(("", victim.uid), asked_at) > timings.BINDING_HOLD:
+            return Decision("skipped")
+        await asyncio.sleep(timings.EVICTION_HOLD)
+        return Decision("put-off", timed_uids=[victim.uid])
 
     def _facts(self, victim: WatchedPod, asked_at: float) -> Facts:
         return Facts(

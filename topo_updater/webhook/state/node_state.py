@@ -146,8 +146,13 @@ class NodeState(NodeTotals):
                 return False
         return True
 
-    def admits_in_any_order(self, shapes: Sequence[Shape], ended: Collection[str] = ()) -> bool:
-        """Whether the zones have so much room that kubelet admits a pod of each shape in every order."""
+    def admits_in_any_order(
+        self, shapes: Sequence[Shape], ended: Collection[str] = (), may_end: bool = False
+    ) -> bool:
+        """Whether the zones have so much room that kubelet admits a pod of each shape in every order.
+
+        `may_end` says that further pods may end meanwhile.
+        """
         containers = (container for shape in shapes for container in shape.requests.containers)
         if any(container.has_fractional_memory for container in containers):
             return False
@@ -158,7 +163,9 @@ class NodeState(NodeTotals):
         except UndecidedError:
             return False
         taken = list(map(self.taken_by, shapes))
-        return all(admits_in_any_order(machine, taken) for machine in self._released(machines, ended))
+        return all(
+            admits_in_any_order(machine, taken, may_end) for machine in self._released(machines, ended)
+        )
 
     def zones_decide(self, shape: Shape) -> bool:
         """Whether the zones may decide something about the shape that the totals do not.

@@ -35,7 +35,7 @@ def has_room(reading: Reading, pod: WatchedPod, unseen_nominees: Sequence[Watche
     if not state.totals_take([member for member in group if not member.node_name]):
         return False
     shapes = [member.shape for member in group]
-    ended = state.ended_holders()
+    ended = state.ended_holders() | {member.short_uid for member in group}  # so that none counts twice
     return state.admits_in_any_order(shapes, ended) or state.is_certain_to_admit(shapes, ended)
 
 
