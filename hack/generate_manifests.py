@@ -55,6 +55,8 @@ def generate(root: Path) -> None:
         "webhook/kustomization.yaml": "resources: [topo-updater.yaml]\n",
         "webhook/topo-updater.yaml": render(
             "--set=webhook.enabled=true",
+            # kubectl would otherwise remove the paths while replicas of 0.2.0 still need them.
+            "--set=webhook.startWithPublicPaths=true",
             "--show-only=templates/webhook.yaml",
             "--show-only=templates/webhook-policy.yaml",
         ),

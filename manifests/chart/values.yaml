@@ -53,6 +53,8 @@ webhook:
   shelvePods: true  # keeps autoscalers from launching nodes for a pod that fits no zone of theirs
   port: 9443  # the API server must reach the pods on it
   ingressFrom: []  # with networkPolicy.enabled, who may reach that port; empty for anyone
+  # Only to upgrade from 0.2.0 with `helm template | kubectl apply`; see CHANGELOG.md.
+  startWithPublicPaths: false
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 1Gi}

@@ -106,7 +106,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /servingz, port: http}
             periodSeconds: 2
             timeoutSeconds: 5
           resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
@@ -121,19 +121,14 @@ spec:
             runAsUser: 65534
             seccompProfile:
               type: RuntimeDefault
-          volumeMounts:
-            - {name: tmp, mountPath: /tmp}
-      volumes:
-        # The key passes through a file here on its way to the TLS library.
-        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
+metadata: {"annotations":{"argocd.argoproj.io/sync-wave":"1"},"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
 webhooks:
   - name: term.topo-updater.io
     clientConfig:
-      service: {namespace: topo-updater, name: topo-updater-webhook, path: /pods}
+      service: {"name":"topo-updater-webhook","namespace":"topo-updater","path":"/pods"}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     failurePolicy: Ignore
@@ -152,11 +147,11 @@ webhooks:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
+metadata: {"annotations":{"argocd.argoproj.io/sync-wave":"1"},"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
 webhooks:
   - name: binding.topo-updater.io
     clientConfig:
-      service: {namespace: topo-updater, name: topo-updater-webhook, path: /bindings}
+      service: {"name":"topo-updater-webhook","namespace":"topo-updater","path":"/bindings"}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     failurePolicy: Ignore
@@ -168,7 +163,7 @@ webhooks:
     timeoutSeconds: 5
   - name: eviction.topo-updater.io
     clientConfig:
-      service: {namespace: topo-updater, name: topo-updater-webhook, path: /evictions}
+      service: {"name":"topo-updater-webhook","namespace":"topo-updater","path":"/evictions"}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     failurePolicy: Ignore
@@ -274,7 +269,7 @@ spec:
       expression: >-
         request.resource.resource != "secrets" ||
         (variables.new.metadata.name == "topo-updater-webhook" && variables.new.?type.orValue("Opaque") == "Opaque")
-    - message: of its configurations, the webhook may change only caBundle
+    - message: of its configurations, the webhook may change only caBundle and the Service's path
       reason: Forbidden
       expression: >-
         !request.resource.resource.endsWith("webhookconfigurations") || (
@@ -285,7 +280,8 @@ spec:
         [variables.new.webhooks[at], variables.old.webhooks[at]]).all(both,
         both[0].size() == both[1].size() &&
         both[0].all(key, key == "clientConfig" || both[0][key] == both[1][key]) &&
-        both[0].clientConfig.?service == both[1].clientConfig.?service &&
+        ["namespace", "name", "port"].all(key,
+        both[0].clientConfig.?service[?key] == both[1].clientConfig.?service[?key]) &&
         both[0].clientConfig.?url == both[1].clientConfig.?url))
 ---
 # A label keeps other tenants' pods off a node. This policy sees every write of a pod, so it must fail open.

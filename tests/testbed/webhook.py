@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from tests.testbed.api import ApiError
 from tests.testbed.control_plane import NAMESPACE, ControlPlane
@@ -78,6 +79,10 @@ class Webhooks:
             patch = [{"op": "replace", "path": field, "value": AMPLE_TIMEOUT} for field in fields]
             self._bed.api.call("PATCH", path, patch)
 
+    def path(self, public_path: str) -> str:
+        """What the API server calls in the place of that path."""
+        return next(path for path in called_paths(self._bed) if path.startswith(public_path))
+
     def metric(self, sample: str) -> float:
         """The sum over the replicas."""
         return sum(replica.metric(f"topo_updater_webhook_{sample}") for replica in self.replicas)
@@ -102,6 +107,21 @@ class Webhooks:
                 ):
                     return _copy_both_ways(client, replica)
         return None
+
+
+def called_paths(bed: ControlPlane) -> list[str]:
+    """The paths for new pods, for bindings and for evictions, as the configurations have them."""
+    clients = (
+        webhook["clientConfig"] for path in CONFIGURATIONS for webhook in bed.api.get(path)["webhooks"]
+    )
+    return [
+        urlsplit(client["url"]).path if "url" in client else client["service"].get("path", "/")
+        for client in clients
+    ]
+
+
+def has_secret_paths(bed: ControlPlane) -> bool:
+    return all(path.count("/") == 2 for path in called_paths(bed))
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import sys
 from urllib.parse import urlsplit
 
@@ -16,6 +17,7 @@ from topo_updater.runtime.server import listen
 from topo_updater.settings import Flag, Settings, number_from
 
 _DEFAULT_HTTPS_PORT = 9443
+_OPEN_FILES = 4096
 
 
 def _url(text: str) -> str:
@@ -54,6 +56,12 @@ COMMAND = Command(
 )
 
 
+def _allow_enough_open_files() -> None:
+    """A container may start with a limit of 1,024, which is below the server's limits on connections."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+
+
 def main(settings: Settings, options: Options) -> int:
     """Runs the webhook, and ends the process."""
     # The shell's completion loads every command, and must not wait for the HTTP server's library.
@@ -67,6 +75,7 @@ def main(settings: Settings, options: Options) -> int:
             print(line)
         return 0
     tune_malloc()
+    _allow_enough_open_files()
     sys.setswitchinterval(timings.WEBHOOK_THREAD_TURN)
     endpoint = Endpoint(name=options.name, namespace=options.namespace, url=options.url)
     if options.url and not options.https_port:

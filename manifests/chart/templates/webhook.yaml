@@ -14,12 +14,36 @@ name: {{ include "topo.webhook.name" . }}
 labels: {{ merge (include "topo.webhook.selector" . | fromYaml) (include "topo.labels" (list .) | fromYaml).labels | toJson }}
 {{- end }}
 
-{{- /* The fields that all three webhooks share. Takes the root and the path. The webhook fills in caBundle. */}}
+{{- /*
+Argo CD applies a later wave once the Deployment has rolled out. Until then, replicas of 0.2.0 keep their public paths.
+*/}}
+{{- define "topo.webhook.configurationMetadata" -}}
+{{ include "topo.webhook.clusterMetadata" . }}
+annotations:
+  argocd.argoproj.io/sync-wave: "1"
+{{- end }}
+
+{{- /*
+The fields that all three webhooks share. Takes the root, the configuration's kind, and the webhook's name and public path.
+
+A replica fills in caBundle and a secret path, so a manifest that names either would differ from the cluster for ever.
+But replicas of 0.2.0 know only the public path, so it stays for as long as the cluster has it.
+*/}}
 {{- define "topo.webhook.common" -}}
 {{- $root := first . }}
+{{- $name := include "topo.webhook.name" $root }}
+{{- $live := dict }}
+{{- range (lookup "admissionregistration.k8s.io/v1" (index . 1) "" $name).webhooks }}
+{{- if eq .name (index $ 2) }}{{ $live = . }}{{ end }}
+{{- end }}
+{{- $service := dict "namespace" $root.Release.Namespace "name" $name }}
+{{- if or $root.Values.webhook.startWithPublicPaths (eq (dig "clientConfig" "service" "path" "" $live) (last .)) }}
+{{- $_ := set $service "path" (last .) }}
+{{- end }}
 {{- $selector := $root.Values.webhook.namespaceSelector | default dict -}}
+name: {{ index . 2 }}
 clientConfig:
-  service: {namespace: {{ $root.Release.Namespace }}, name: {{ include "topo.webhook.name" $root }}, path: {{ last . }}}
+  service: {{ toJson $service }}
 admissionReviewVersions: [v1]
 sideEffects: NoneOnDryRun
 failurePolicy: Ignore
@@ -57,6 +81,7 @@ That must hold without shelvePods too, so the term then stays, with a label that
 {{- $name := include "topo.webhook.name" $ }}
 {{- $selector := include "topo.webhook.selector" $ | fromYaml }}
 {{- $cluster := include "topo.webhook.clusterMetadata" $ | fromYaml }}
+{{- $configuration := include "topo.webhook.configurationMetadata" $ | fromYaml }}
 {{- $namespaced := merge (dict "namespace" $.Release.Namespace) $cluster }}
 apiVersion: v1
 kind: ServiceAccount
@@ -166,17 +191,12 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /servingz, port: http}
             periodSeconds: 2
             timeoutSeconds: 5
           resources: {{ .resources | default dict | toJson }}
           securityContext:
             {{- mergeOverwrite (include "topo.unprivileged" $ | fromYaml) (.securityContext | default dict) | toYaml | nindent 12 }}
-          volumeMounts:
-            - {name: tmp, mountPath: /tmp}
-      volumes:
-        # The key passes through a file here on its way to the TLS library.
-        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -189,10 +209,9 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {{ toJson $cluster }}
+metadata: {{ toJson $configuration }}
 webhooks:
-  - name: term.topo-updater.io
-    {{- include "topo.webhook.common" (list $ "/pods") | nindent 4 }}
+  - {{ include "topo.webhook.common" (list $ "MutatingWebhookConfiguration" "term.topo-updater.io" "/pods") | indent 4 | trim }}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
     timeoutSeconds: 2
     reinvocationPolicy: IfNeeded
@@ -204,14 +223,12 @@ webhooks:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata: {{ toJson $cluster }}
+metadata: {{ toJson $configuration }}
 webhooks:
-  - name: binding.topo-updater.io
-    {{- include "topo.webhook.common" (list $ "/bindings") | nindent 4 }}
+  - {{ include "topo.webhook.common" (list $ "ValidatingWebhookConfiguration" "binding.topo-updater.io" "/bindings") | indent 4 | trim }}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}]
     timeoutSeconds: 5
-  - name: eviction.topo-updater.io
-    {{- include "topo.webhook.common" (list $ "/evictions") | nindent 4 }}
+  - {{ include "topo.webhook.common" (list $ "ValidatingWebhookConfiguration" "eviction.topo-updater.io" "/evictions") | indent 4 | trim }}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}]
     timeoutSeconds: 3
     # Only the write by which a scheduler marks a victim reaches the webhook, and none of kubelet's.

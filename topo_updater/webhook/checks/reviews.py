@@ -15,12 +15,17 @@ from topo_updater.webhook.checks.mutation import patch_for_new_pod
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.steering.demands import Demands
-from topo_updater.webhook.tls.configurations import BINDINGS_PATH, EVICTIONS_PATH, PODS_PATH
+from topo_updater.webhook.tls.configurations import BINDINGS_PATH, EVICTIONS_PATH, NO_PATH, PODS_PATH
 
-Check = Callable[[], Awaitable[Json]]
+Compute = Callable[[Callable[[], Json]], Awaitable[Json]]
+"""Does work that grows with the review's size, where that holds up no smaller review."""
+Check = Callable[[Compute], Awaitable[Json]]
 """Gives the fields of the response. An exception in it is a fault of ours."""
 Reader = Callable[[Json], Check]
-"""Takes a review's `request`. An exception in it means that the request is malformed."""
+"""Takes a review's `request`. An exception in it means that the request is malformed.
+
+It may run on any thread.
+"""
 
 
 class Reviews:
@@ -34,15 +39,22 @@ class Reviews:
             PODS_PATH: self._read_pod,
             BINDINGS_PATH: self._read_binding,
             EVICTIONS_PATH: self._read_eviction,
+            NO_PATH: self._read_any,
         }
+
+    def _read_any(self, request: Json) -> Check:
+        if request["kind"]["kind"] == "Binding":
+            return self._read_binding(request)
+        return self._read_pod(request) if request["operation"] == "CREATE" else self._read_eviction(request)
 
     def _read_pod(self, request: Json) -> Check:
         pod = request["object"]
         metadata = {**pod["metadata"], "namespace": request["namespace"]}
         pod = {"metadata": metadata, "spec": {**pod["spec"]}}
-        return partial(self._check_pod, pod, is_dry_run=bool(request.get("dryRun")))
+        mutate = partial(self._mutate, pod, is_dry_run=bool(request.get("dryRun")))
+        return lambda compute: compute(mutate)
 
-    async def _check_pod(self, pod: Json, *, is_dry_run: bool) -> Json:
+    def _mutate(self, pod: Json, *, is_dry_run: bool) -> Json:
         patch = patch_for_new_pod(pod, self._informers, is_dry_run=is_dry_run)
         if not patch:
             return {}
@@ -57,7 +69,7 @@ class Reviews:
             node_name=request["object"]["target"]["name"],
             is_dry_run=bool(request.get("dryRun")),
         )
-        return partial(self._check_binding, binding)
+        return lambda _: self._check_binding(binding)
 
     async def _check_binding(self, binding: Binding) -> Json:
         denial = (await self._bindings.check(binding)).denial
@@ -70,7 +82,7 @@ class Reviews:
         eviction = Eviction(
             WatchedPod.of(victim, self._informers.scope), scheduler, bool(request.get("dryRun"))
         )
-        return partial(self._check_eviction, eviction)
+        return lambda _: self._check_eviction(eviction)
 
     async def _check_eviction(self, eviction: Eviction) -> Json:
         decision = await self._evictions.check(eviction)

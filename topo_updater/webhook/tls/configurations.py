@@ -10,7 +10,12 @@ VALIDATING = "validatingwebhookconfigurations"
 PODS_PATH = "/pods"
 BINDINGS_PATH = "/bindings"
 EVICTIONS_PATH = "/evictions"
+NO_PATH = "/"
+"""The API server calls this for the chart's webhooks, until a replica has given them their paths."""
+TERM_WEBHOOK = "term.topo-updater.io"
 BINDING_WEBHOOK = "binding.topo-updater.io"
+EVICTION_WEBHOOK = "eviction.topo-updater.io"
+PUBLIC_PATHS = {TERM_WEBHOOK: PODS_PATH, BINDING_WEBHOOK: BINDINGS_PATH, EVICTION_WEBHOOK: EVICTIONS_PATH}
 _MARKS_A_VICTIM = (
     "[object, oldObject].map(pod, pod.?status.?conditions.orValue([]).exists(condition, "
     'condition.type == "DisruptionTarget" && condition.status == "True" && '
@@ -42,7 +47,7 @@ def collection_path(resource: str) -> str:
 
 
 def webhook_entries(resource: str, endpoint: Endpoint, ca_bundle: str) -> list[dict[str, Any]]:
-    """The webhooks of a configuration, for an endpoint with a URL."""
+    """The webhooks of a configuration, for an endpoint with a URL. Their paths have no secret yet."""
     not_opted_out = {"key": OPT_OUT_LABEL, "operator": "NotIn", "values": [OPT_OUT_VALUE]}
     skipped_namespaces = {
         "key": "kubernetes.io/metadata.name",
@@ -50,11 +55,11 @@ def webhook_entries(resource: str, endpoint: Endpoint, ca_bundle: str) -> list[d
         "values": ["kube-system", endpoint.namespace],
     }
 
-    def entry(name: str, path: str, operation: str, resources: list[str], timeout: int) -> dict[str, Any]:
+    def entry(name: str, operation: str, resources: list[str], timeout: int) -> dict[str, Any]:
         rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": resources}
         return {
             "name": name,
-            "clientConfig": {"url": endpoint.url + path, "caBundle": ca_bundle},
+            "clientConfig": {"url": endpoint.url + PUBLIC_PATHS[name], "caBundle": ca_bundle},
             "rules": [rule],
             "admissionReviewVersions": ["v1"],
             "sideEffects": "NoneOnDryRun",
@@ -64,12 +69,12 @@ def webhook_entries(resource: str, endpoint: Endpoint, ca_bundle: str) -> list[d
         }
 
     if resource == MUTATING:
-        term = entry("term.topo-updater.io", PODS_PATH, "CREATE", ["pods"], timeout=2)
+        term = entry(TERM_WEBHOOK, "CREATE", ["pods"], timeout=2)
         term["reinvocationPolicy"] = "IfNeeded"
         term["objectSelector"] = {"matchExpressions": [not_opted_out]}
         term["matchConditions"] = [{"name": "not-of-a-daemon-set", "expression": _NOT_OF_A_DAEMON_SET}]
         return [term]
-    binding = entry(BINDING_WEBHOOK, BINDINGS_PATH, "CREATE", ["pods/binding", "bindings"], timeout=5)
-    eviction = entry("eviction.topo-updater.io", EVICTIONS_PATH, "UPDATE", ["pods/status"], timeout=3)
+    binding = entry(BINDING_WEBHOOK, "CREATE", ["pods/binding", "bindings"], timeout=5)
+    eviction = entry(EVICTION_WEBHOOK, "UPDATE", ["pods/status"], timeout=3)
     eviction["matchConditions"] = [{"name": "marks-a-victim", "expression": _MARKS_A_VICTIM}]
     return [binding, eviction]

@@ -1,4 +1,9 @@
-"""The reconciler that makes the API server trust the certificate, and with --url registers the webhook."""
+"""The reconciler that makes the API server trust the certificate and call the secret paths.
+
+With --url it also registers the webhook.
+"""
+
+from urllib.parse import urlsplit
 
 import structlog
 
@@ -12,17 +17,20 @@ from topo_updater.webhook.tls.certificate import Certificate
 from topo_updater.webhook.tls.configurations import (
     BINDING_WEBHOOK,
     MUTATING,
+    PUBLIC_PATHS,
     VALIDATING,
     Endpoint,
     collection_path,
     webhook_entries,
 )
+from topo_updater.webhook.tls.paths import is_called, path_of, secret_path
 
 log = structlog.get_logger()
+_FIELD_MANAGER = "topo-updater-registrar"
 
 
 class Registrar:
-    """The reconciler. Of a chart's configurations it changes only `caBundle`, so Helm keeps the rest."""
+    """The reconciler. Of a chart's configurations it changes only `caBundle` and the paths."""
 
     def __init__(self, client: Client, endpoint: Endpoint, certificate: Value[Certificate | None]) -> None:
         self._client = client
@@ -34,7 +42,15 @@ class Registrar:
             )
             for resource in (MUTATING, VALIDATING)
         }
-        self.changed = Signal(*(informer.changed for informer in self.informers.values()))
+        self.has_older_peer: Value[bool | None] = Value(None)
+        """Whether some replica knows only the public paths. Another loop sets it; see peers.py."""
+        self.has_public_path = Value(False)
+        """Whether the API server calls a path without a secret, so that anyone could."""
+        self._without_older_peer_for = Stopwatch(client.clock)
+        self._are_peers_settled = False
+        self.changed = Signal(
+            self.has_older_peer, *(informer.changed for informer in self.informers.values())
+        )
         self._to_register = {MUTATING, VALIDATING} if endpoint.url else set()
         """Each is registered once. A later process, or whoever deletes them, has the last word."""
         self._trusted_for = Stopwatch(client.clock)
@@ -46,19 +62,23 @@ class Registrar:
         self.namespace_selector = Value(LabelSelector())
         """The selector of the binding check, whoever has last edited it."""
 
-    def reconcile(self) -> None:
+    def reconcile(self) -> float | None:
         """Brings the configurations that exist up to date, and then serves the certificate."""
         self._publish_registration()
+        self.has_public_path.set(any(map(_is_called_in_public, self._webhooks())))
+        # In a rollback the public paths come back a moment before the older replicas' pods appear.
+        is_clear = self.has_public_path.value and self.has_older_peer.value is False
+        self._are_peers_settled = self._without_older_peer_for.age(is_clear) >= timings.PEERS_SETTLED
         certificate = self._certificate.value
         if certificate is None:
-            return
+            return None
         if self.to_serve.value is None:
             self.to_serve.set(certificate)
         are_current = [self._update(resource, certificate) for resource in self.informers]
         is_offered = all(are_current) and self.is_registered.value
         trusted_for = self._trusted_for.ages([certificate] if is_offered else [])
         if not trusted_for:
-            return
+            return None
         # The API server reads the configurations through a watch of its own.
         if (remaining := timings.CONFIGURATION_SPREAD - trusted_for[certificate]) > 0:
             raise RequeueError(remaining)
@@ -66,6 +86,20 @@ class Registrar:
         self.is_trusted = True
         if not self.informers[MUTATING].cache.items:
             raise RetryError(timings.UNTIL_WOKEN, self._lack_of_mutation())
+        if self.has_public_path.value and self.has_older_peer.value:
+            raise RetryError(timings.UNTIL_WOKEN, self._lack_of_secret())
+        return timings.PEER_POLL if self.has_public_path.value else None
+
+    def _webhooks(self) -> list[Json]:
+        configurations = (informer.cache.only or {} for informer in self.informers.values())
+        return [webhook for found in configurations for webhook in found.get("webhooks") or ()]
+
+    def _wanted_path(self, webhook: Json, certificate: Certificate) -> str:
+        """A public path that works stays until we are sure that no replica needs it."""
+        public_path = PUBLIC_PATHS[webhook["name"]]
+        if self.has_older_peer.value or (_is_called_in_public(webhook) and not self._are_peers_settled):
+            return public_path
+        return secret_path(public_path, certificate)
 
     def _publish_registration(self) -> None:
         cache = self.informers[VALIDATING].cache
@@ -89,6 +123,14 @@ class Registrar:
             "Install the chart or the manifests again, or restart a replica that has --url",
         )
 
+    def _lack_of_secret(self) -> Finding:
+        return Finding(
+            Kind.WEBHOOK_UNGUARDED,
+            self._endpoint.name,
+            "a replica of an older release needs the public paths, so any caller is believed",
+            "Finish the upgrade, with the chart or the manifests of this release",
+        )
+
     def _update(self, resource: str, certificate: Certificate) -> bool:
         """Returns whether the configuration needed no write."""
         cache = self.informers[resource].cache
@@ -102,7 +144,7 @@ class Registrar:
                 self._to_register.remove(resource)
                 self.changed.fire()  # a write that changes nothing brings no event
                 return False
-            return cache.only is None or not self._restore_bundle(resource, cache.only, certificate)
+            return cache.only is None or not self._restore(resource, cache.only, certificate)
         except ApiError as error:
             if error.status == 409:  # another replica was quicker
                 raise RetryError(timings.NODE_CONFLICT_BACKOFF) from None
@@ -112,21 +154,65 @@ class Registrar:
     def _register(self, resource: str, present: Json | None, certificate: Certificate) -> None:
         name = self._endpoint.name
         webhooks = webhook_entries(resource, self._endpoint, certificate.ca_bundle)
+        earlier = {webhook["name"]: webhook for webhook in (present or {}).get("webhooks") or ()}
+        for webhook in webhooks:
+            if not (webhook["name"] in earlier and _is_called_in_public(earlier[webhook["name"]])):
+                path = secret_path(path_of(webhook), certificate)
+                webhook["clientConfig"]["url"] = self._endpoint.url + path
+        body = {"metadata": {"name": name}, "webhooks": webhooks}
         if present:
-            self._client.call("PATCH", f"{collection_path(resource)}/{name}", body={"webhooks": webhooks})
+            self._client.call("PATCH", f"{collection_path(resource)}/{name}", body=body)
         else:
-            body = {"metadata": {"name": name}, "webhooks": webhooks}
             self._client.call("POST", collection_path(resource), body=body)
         log.info("registered", configuration=resource, url=self._endpoint.url)
 
-    def _restore_bundle(self, resource: str, present: Json, certificate: Certificate) -> bool:
-        """Returns whether the configuration needed that."""
+    def _restore(self, resource: str, present: Json, certificate: Certificate) -> bool:
+        """Writes `caBundle` and the paths. Returns whether the configuration needed a write."""
         patch = [
-            {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": certificate.ca_bundle}
+            {"op": "add", "path": f"/webhooks/{index}/clientConfig/{field}", "value": value}
             for index, webhook in enumerate(present.get("webhooks") or ())
-            if webhook["clientConfig"].get("caBundle") != certificate.ca_bundle
+            for field, value in self._wrong_fields(webhook, certificate).items()
         ]
         if patch:
-            self._client.call("PATCH", f"{collection_path(resource)}/{self._endpoint.name}", body=patch)
-            log.info("set caBundle", configuration=resource)
-        return bool(patch)
+            self._patch(resource, present, patch)
+            fields = sorted({step["path"].rpartition("/")[2] for step in patch})
+            log.info("updated", configuration=resource, fields=fields)
+            return True
+        return self._give_up_ownership(resource, present)
+
+    def _wrong_fields(self, webhook: Json, certificate: Certificate) -> dict[str, str]:
+        """The right values, by their place in `clientConfig`."""
+        client = webhook["clientConfig"]
+        fields = {}
+        if client.get("caBundle") != certificate.ca_bundle:
+            fields["caBundle"] = certificate.ca_bundle
+        if webhook["name"] in PUBLIC_PATHS:
+            path = self._wanted_path(webhook, certificate)
+            if path != path_of(webhook) and "service" in client:
+                fields["service/path"] = path
+            elif path != path_of(webhook):
+                fields["url"] = urlsplit(client["url"])._replace(path=path).geturl()
+        return fields
+
+    def _give_up_ownership(self, resource: str, present: Json) -> bool:
+        """Returns whether we owned a field.
+
+        A manifest may name a public path, as in a rollback. Helm 4 and `kubectl apply --server-side` would
+        fail with a conflict if the path were ours.
+        """
+        for index, entry in enumerate(present["metadata"].get("managedFields") or ()):
+            if entry.get("manager") == _FIELD_MANAGER:
+                self._patch(resource, present, [{"op": "remove", "path": f"/metadata/managedFields/{index}"}])
+                return True
+        return False
+
+    def _patch(self, resource: str, present: Json, steps: list[Json]) -> None:
+        """The steps go by positions in lists, so they fail with a conflict on any other version."""
+        version = present["metadata"]["resourceVersion"]
+        patch = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *steps]
+        path = f"{collection_path(resource)}/{self._endpoint.name}"
+        self._client.call("PATCH", path, {"fieldManager": _FIELD_MANAGER}, patch)
+
+
+def _is_called_in_public(webhook: Json) -> bool:
+    return is_called(webhook) and path_of(webhook) == PUBLIC_PATHS[webhook["name"]]
