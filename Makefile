@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: help demo test test-long test-neighbours test-vm lint generate fuzz clean bench bench-controller bench-fleet bench-kubectl-topo \
 	bench-nrt-scheduler bench-slot-backlog bench-waves bench-webhook bench-karpenter explain object-agreement plan-agreement slot-agreement soak soak-webhook \
-	preemptions bench-burst bench-preemptor bench-failed-attempt
+	preemptions bench-burst bench-preemptor bench-failed-attempt bench-webhook-flood
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-21s %s\n", $$1, $$2}' Makefile
@@ -63,6 +63,9 @@ bench-webhook: $(READY) ## The webhook's cost with 500 and with 5,000 Nodes (16 
 
 bench-burst: $(READY) ## How much later a burst of small pods starts with the webhook (root)
 	$(BIN)/python -m hack.bench.webhook.burst $(ARGS)
+
+bench-webhook-flood: $(READY) ## A replica under a cap of 1Gi, while strangers and huge pods load it (root)
+	$(BIN)/python -m hack.bench.webhook.flood $(ARGS)
 
 bench-karpenter: $(READY) ## What the webhook's term costs Karpenter (root)
 	$(BIN)/python -m hack.bench.webhook.karpenter_cost $(ARGS)

@@ -48,6 +48,7 @@ class Kind(StrEnum):
     STARTUP_TAINT_WAITING = "startup-taint-waiting"
     SYSFS_UNREADABLE = "sysfs-unreadable"
     WAKEUPS_UNAVAILABLE = "wakeups-unavailable"
+    WEBHOOK_UNGUARDED = "webhook-unguarded"
     WEBHOOK_UNREGISTERED = "webhook-unregistered"
     ZONE_ID_TOO_HIGH = "zone-id-too-high"
 

@@ -23,7 +23,7 @@ _STOP_FIRST = ("sh", "-c", 'kill -STOP $$; exec "$@"', "-")
 
 
 @contextmanager
-def _cgroup(mib: int) -> Iterator[Path]:
+def memory_cgroup(mib: int) -> Iterator[Path]:
     lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
     version_1 = next((path for _, controllers, path in lines if controllers == "memory"), None)
     parent = Path(f"/sys/fs/cgroup/memory{version_1}" if version_1 else "/sys/fs/cgroup")
@@ -58,7 +58,7 @@ def under_limit(bed: Cluster, env: Mapping[str, str], mib: int, *, with_commands
         process.send_signal(signal.SIGCONT)
 
     with (
-        _cgroup(mib) as cgroup,
+        memory_cgroup(mib) as cgroup,
         Exporter(bed.launcher, [*_STOP_FIRST, installed / "topo-updater", "run"], env) as daemon,
     ):
         admit(daemon.process)

@@ -229,7 +229,7 @@ def test_a_bad_request_gets_a_clear_answer(bed, webhooks, path, body, headers, s
         cadata=base64.b64decode(bed.api.get(SECRET)["data"]["ca.crt"]).decode()
     )
     with closing(HTTPSConnection("127.0.0.1", webhooks.port, context=trusted)) as connection:
-        connection.request("POST", path, body, headers)
+        connection.request("POST", webhooks.path(path), body, headers)
         response = connection.getresponse()
         assert response.status == status
         assert re.search(

@@ -13,7 +13,7 @@ from topo_updater.runtime.server import Server
 from topo_updater.settings import Settings
 from topo_updater.webhook.checks.reviews import Reviews
 from topo_updater.webhook.metrics import Gauges
-from topo_updater.webhook.server import AdmissionServer
+from topo_updater.webhook.server.admission import AdmissionServer
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.scope import Scope
 from topo_updater.webhook.steering.demands import Demands
@@ -25,6 +25,8 @@ from topo_updater.webhook.steering.shelver import Shelver
 from topo_updater.webhook.steering.waker import Waker
 from topo_updater.webhook.tls.configurations import Endpoint
 from topo_updater.webhook.tls.keeper import CertificateKeeper
+from topo_updater.webhook.tls.paths import BelievedPaths
+from topo_updater.webhook.tls.peers import SERVING_PROBE, watch_peers
 from topo_updater.webhook.tls.registrar import Registrar
 
 log = structlog.get_logger()
@@ -50,6 +52,9 @@ class Webhook:
         for informer in registrar.informers.values():
             informer.start(manager)
         manager.add("registrar", registrar, registrar.changed, keeper.certificate)
+        watch_peers(manager, client, endpoint, registrar)
+        believed = BelievedPaths(manager.clock, registrar.informers.values(), keeper.certificate)
+        manager.add("keeper of the believed paths", believed, registrar.changed, keeper.certificate)
 
         self._informers = informers = WebhookInformers(client, scope, registrar.namespace_selector)
         informers.start(manager)
@@ -75,7 +80,9 @@ class Webhook:
         )
 
         reviews = Reviews(informers, demands, ThreadPoolExecutor(_MODEL_THREADS))
-        self._server = AdmissionServer(listener, registrar.to_serve, reviews.readers, manager.clock)
+        self._server = AdmissionServer(
+            listener, registrar.to_serve, believed.paths, reviews.readers, manager.clock
+        )
 
     def run(self) -> None:
         """Runs until SIGTERM or SIGINT."""
@@ -86,6 +93,7 @@ class Webhook:
                 Gauges(manager, self._informers.index, self._registrar.to_serve, self._why_not_ready)
             )
             probes = {"/healthz": self._why_not_alive, "/readyz": self._why_not_ready}
+            probes[SERVING_PROBE] = self._why_not_serving
             server = Server(settings.bind_address, settings.port, probes)
             manager.add_reader(server, server.handle_request)
         self._server.start()
@@ -101,6 +109,12 @@ class Webhook:
 
     def _why_not_alive(self) -> str | None:
         return self._manager.why_not_alive() or self._server.why_not_alive()
+
+    def _why_not_serving(self) -> str | None:
+        """The pod's readiness. Argo CD creates the configurations only once the pods are ready."""
+        if self._registrar.is_registered.value is False:
+            return self._informers.why_not_synced()
+        return self._why_not_ready()
 
     def _why_not_ready(self) -> str | None:
         if problem := self._informers.why_not_synced():

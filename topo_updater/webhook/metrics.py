@@ -25,6 +25,9 @@ EVICTIONS = counter(
     "topo_updater_webhook_evictions_total", "Victims of the scheduler that were checked.", ["result"]
 )
 ERRORS = counter("topo_updater_webhook_errors_total", "Reviews that could not be checked.", ["cause"])
+TURNED_AWAY = counter(
+    "topo_updater_webhook_turned_away_total", "Requests and connections that were not read.", ["reason"]
+)
 TERMS = counter("topo_updater_webhook_terms_total", "New pods that were given the term.")
 NOMINATIONS = counter(
     "topo_updater_webhook_nominations_total", "Writes of a denied pod's nominated node.", ["result"]
@@ -41,6 +44,8 @@ for result in ("set", "taken-back", "failed"):
     NOMINATIONS.labels(result)
 for cause in ("bad-request", "internal"):
     ERRORS.labels(cause)
+for reason in ("not-the-api-server", "too-many-strangers", "busy"):
+    TURNED_AWAY.labels(reason)
 for reason in ("api-server", "model", "no-object", "no-term", "stale", "unusable-object"):
     UNKNOWN.labels(reason)
 

@@ -121,6 +121,7 @@ def plain_pod_times(bed: ControlPlane, title: str, calls: int = 500) -> None:
 def answer_times(webhooks: Webhooks, title: str) -> Iterator[None]:
     """Asks a replica about 50 plain pods a second, with no API server in between."""
     review = json.dumps({"request": {"uid": "1", "namespace": "default", "object": _named(_PLAIN)}})
+    path = webhooks.path(PODS_PATH)
     trusting = ssl._create_unverified_context()
     ends = threading.Event()
     times = []
@@ -130,7 +131,7 @@ def answer_times(webhooks: Webhooks, title: str) -> Iterator[None]:
             connection.connect()
             while not ends.wait(0.02):
                 began = time.monotonic()
-                connection.request("POST", PODS_PATH, review.encode())
+                connection.request("POST", path, review.encode())
                 assert json.load(connection.getresponse())["response"]["allowed"]
                 times.append(time.monotonic() - began)
 

@@ -61,7 +61,7 @@ spec:
       expression: >-
         request.resource.resource != "secrets" ||
         (variables.new.metadata.name == "{{ $name }}" && variables.new.?type.orValue("Opaque") == "Opaque")
-    - message: of its configurations, the webhook may change only caBundle
+    - message: of its configurations, the webhook may change only caBundle and the Service's path
       reason: Forbidden
       expression: >-
         !request.resource.resource.endsWith("webhookconfigurations") || (
@@ -72,7 +72,8 @@ spec:
         [variables.new.webhooks[at], variables.old.webhooks[at]]).all(both,
         both[0].size() == both[1].size() &&
         both[0].all(key, key == "clientConfig" || both[0][key] == both[1][key]) &&
-        both[0].clientConfig.?service == both[1].clientConfig.?service &&
+        ["namespace", "name", "port"].all(key,
+        both[0].clientConfig.?service[?key] == both[1].clientConfig.?service[?key]) &&
         both[0].clientConfig.?url == both[1].clientConfig.?url))
 ---
 # A label keeps other tenants' pods off a node. This policy sees every write of a pod, so it must fail open.
