@@ -144,6 +144,18 @@ webhooks:
     matchConditions:
       - name: not-of-a-daemon-set
         expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet")'
+      # The pod has our labels or may have our term, or kubelet may align something of it. No other pod waits for us.
+      - name: may-need-a-change
+        expression: >-
+          object.metadata.?labels.orValue({}).exists(key,
+          key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved") ||
+          object.spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.hasValue() ||
+          (!has(object.spec.nodeName) && (has(object.spec.resources) ||
+          (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
+          [container.?resources.?limits.orValue({})].exists(limits, limits.exists(name, name.contains("/")) ||
+          ["cpu", "memory"].all(name, name in limits &&
+          quantity(limits[name]).compareTo(
+          quantity(container.resources.?requests[?name].orValue(limits[name]))) == 0)))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -173,6 +185,8 @@ webhooks:
         - {key: topo-updater.io/webhook, operator: NotIn, values: [ignore]}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}]
     timeoutSeconds: 3
+    objectSelector:
+      matchExpressions: [{key: topo-updater.io/webhook, operator: NotIn, values: [ignore]}]
     # Only the write by which a scheduler marks a victim reaches the webhook, and none of kubelet's.
     matchConditions:
       - name: marks-a-victim

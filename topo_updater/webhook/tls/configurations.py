@@ -24,6 +24,23 @@ _MARKS_A_VICTIM = (
 _NOT_OF_A_DAEMON_SET = (
     '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet")'
 )
+_MAY_NEED_A_CHANGE = " ".join(
+    """
+    object.metadata.?labels.orValue({}).exists(key,
+    key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved") ||
+    object.spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.hasValue() ||
+    (!has(object.spec.nodeName) && (has(object.spec.resources) ||
+    (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
+    [container.?resources.?limits.orValue({})].exists(limits, limits.exists(name, name.contains("/")) ||
+    ["cpu", "memory"].all(name, name in limits &&
+    quantity(limits[name]).compareTo(
+    quantity(container.resources.?requests[?name].orValue(limits[name]))) == 0)))))
+    """.split()
+)
+"""The pod has our labels or may have our term, or kubelet may align something of it.
+
+One container with equal requests and limits is enough, since a LimitRange may yet fill in the others.
+"""
 
 
 class Endpoint(NamedTuple):
@@ -72,9 +89,13 @@ def webhook_entries(resource: str, endpoint: Endpoint, ca_bundle: str) -> list[d
         term = entry(TERM_WEBHOOK, "CREATE", ["pods"], timeout=2)
         term["reinvocationPolicy"] = "IfNeeded"
         term["objectSelector"] = {"matchExpressions": [not_opted_out]}
-        term["matchConditions"] = [{"name": "not-of-a-daemon-set", "expression": _NOT_OF_A_DAEMON_SET}]
+        term["matchConditions"] = [
+            {"name": "not-of-a-daemon-set", "expression": _NOT_OF_A_DAEMON_SET},
+            {"name": "may-need-a-change", "expression": _MAY_NEED_A_CHANGE},
+        ]
         return [term]
     binding = entry(BINDING_WEBHOOK, "CREATE", ["pods/binding", "bindings"], timeout=5)
     eviction = entry(EVICTION_WEBHOOK, "UPDATE", ["pods/status"], timeout=3)
+    eviction["objectSelector"] = {"matchExpressions": [not_opted_out]}
     eviction["matchConditions"] = [{"name": "marks-a-victim", "expression": _MARKS_A_VICTIM}]
     return [binding, eviction]
