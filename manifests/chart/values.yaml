@@ -48,7 +48,12 @@ mock:
 webhook:
   enabled: false  # makes the default scheduler respect NUMA zones; see docs/webhook.md
   replicas: 2
-  schedulers: [default-scheduler]  # it acts on the pods of these
+  schedulers:  # it acts on the pods of these: the default scheduler, and the providers' profiles of it
+    - default-scheduler
+    - gke.io/default-scheduler
+    - gke.io/first-fit
+    - gke.io/high-throughput-scheduler
+    - gke.io/optimize-utilization-scheduler
   namespaceSelector: {}  # narrows the namespaces; kube-system and our own are always left out
   shelvePods: true  # keeps autoscalers from launching nodes for a pod that fits no zone of theirs
   port: 9443  # the API server must reach the pods on it

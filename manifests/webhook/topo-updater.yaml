@@ -90,7 +90,7 @@ spec:
             - webhook
             - --name=topo-updater-webhook
             - --namespace=topo-updater
-            - "--schedulers=default-scheduler"
+            - "--schedulers=default-scheduler,gke.io/default-scheduler,gke.io/first-fit,gke.io/high-throughput-scheduler,gke.io/optimize-utilization-scheduler"
             - --https-port=9443
             - --port=8080
           ports:

@@ -1,4 +1,4 @@
-"""Which new pods the API server sends to the webhook, and which of them get the term."""
+"""Which pods the API server sends to the webhook, and on which of them it acts."""
 
 import re
 
@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.webhook import object_with, raw_node
 from tests.testbed.api import NRTS, PODS
+from tests.testbed.waiting import until
 from tests.testbed.webhook import Webhooks
 from topo_updater.webhook.term import SHELVED_LABEL, term_for
 
@@ -72,8 +73,9 @@ def test_a_pod_that_we_would_not_change_never_waits_for_us(bed, manifest):
         pod_with(GUARANTEED),
         pod_with({"requests": {"cpu": "2000m", "memory": str(1 << 30)}, **GUARANTEED}),
         pod_with(GPUS, resources=GUARANTEED),
+        pod_with(GPUS, schedulerName="gke.io/optimize-utilization-scheduler"),
     ],
-    ids=["gpus", "init", "guaranteed", "other-spelling", "pod-level"],
+    ids=["gpus", "init", "guaranteed", "other-spelling", "pod-level", "packed-by-gke"],
 )
 def test_a_pod_that_kubelet_could_refuse_gets_the_term(bed, manifest):
     assert "affinity" in create(bed, manifest)["spec"]
@@ -92,3 +94,21 @@ def test_a_pod_that_kubelet_could_refuse_gets_the_term(bed, manifest):
 def test_a_plain_pod_still_loses_what_it_has_copied_of_ours(bed, copied, spec):
     stored = create(bed, pod_with({}, **copied, **spec))
     assert "topo-updater" not in str([stored["metadata"].get("labels"), stored["spec"]])
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "is_checked"), [("gke.io/optimize-utilization-scheduler", True), ("other", False)]
+)
+def test_an_eviction_is_checked_if_the_preemptors_scheduler_is_ours(bed, webhooks, scheduler, is_checked):
+    def counts():
+        results = ("skipped", "allowed", "unknown")
+        return [webhooks.metric(f'evictions_total{{result="{result}"}}') for result in results]
+
+    bed.api.call("POST", PODS, pod_with({}, nodeName="node"))
+    skipped, *checked = counts()
+    mark = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    mark["message"] = f"{scheduler}: preempting"
+    bed.api.call("PATCH", f"{PODS}/p/status", {"status": {"conditions": [mark]}})
+    bed.api.delete(PODS, grace=0)
+    assert until(lambda: sum(counts()) > skipped + sum(checked))
+    assert (counts()[0] == skipped) == is_checked

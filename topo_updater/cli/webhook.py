@@ -18,6 +18,14 @@ from topo_updater.settings import Flag, Settings, number_from
 
 _DEFAULT_HTTPS_PORT = 9443
 _OPEN_FILES = 4096
+DEFAULT_SCHEDULERS = (
+    "default-scheduler",
+    "gke.io/default-scheduler",
+    "gke.io/first-fit",
+    "gke.io/high-throughput-scheduler",
+    "gke.io/optimize-utilization-scheduler",
+)
+"""The default scheduler, and the providers' profiles of it. GKE writes such a name into a pod unasked."""
 
 
 def _url(text: str) -> str:
@@ -50,7 +58,7 @@ COMMAND = Command(
         Flag("https-port", number_from(1, 65535), None, "listen here: by default as in --url, or on 9443"),
         Flag("namespace", _dns_label, "topo-updater", "where its Secret, its Service and the daemons are"),
         Flag("name", _dns_label, "topo-updater-webhook", "of its Secret, its Service and its configurations"),
-        Flag("schedulers", _names, "default-scheduler", "act on the pods of these schedulers"),
+        Flag("schedulers", _names, ",".join(DEFAULT_SCHEDULERS), "act on the pods of these schedulers"),
         Flag("uninstall", parse_bool, "false", "remove both configurations and all labels, and exit"),
     ),
 )

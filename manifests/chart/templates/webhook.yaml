@@ -172,7 +172,9 @@ spec:
             - webhook
             - --name={{ $name }}
             - --namespace={{ $.Release.Namespace }}
-            - {{ printf "--schedulers=%s" (.schedulers | default (list "default-scheduler") | join ",") | quote }}
+            {{- with .schedulers }}
+            - {{ printf "--schedulers=%s" (join "," .) | quote }}
+            {{- end }}
             - --https-port={{ .port | default 9443 }}
             - --port={{ $.Values.port }}
           {{- with .extraEnv }}

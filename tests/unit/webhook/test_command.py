@@ -4,8 +4,11 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
+from hack.generate_manifests import CHART
 from topo_updater.admission.node_filters import BLOCKS_PREFIX
+from topo_updater.cli.webhook import DEFAULT_SCHEDULERS
 from topo_updater.webhook.uninstall import uninstall
 
 
@@ -24,6 +27,12 @@ def test_a_wrong_flag_is_named(cli, monkeypatch, flag, message):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     status, _, errors = cli("webhook", flag)
     assert status == 2 and message in errors
+
+
+def test_the_chart_covers_the_schedulers_that_the_flag_does():
+    assert yaml.safe_load((CHART / "values.yaml").read_text())["webhook"]["schedulers"] == [
+        *DEFAULT_SCHEDULERS
+    ]
 
 
 def test_uninstall_removes_a_label_that_a_late_replica_has_put_back(world):
