@@ -61,9 +61,9 @@ webhook:
   # Only to upgrade from 0.2.0 with `helm template | kubectl apply`; see CHANGELOG.md.
   startWithPublicPaths: false
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 325Mi}  # enough memory for 5,000 nodes
     limits: {memory: 1Gi}
-  priorityClassName: ""
+  priorityClassName: ""  # empty for a class of its own, which no tenant's pod outranks and which preempts nobody
   tolerations: []
   nodeSelector: {kubernetes.io/os: linux}
   affinity: {}

@@ -1,5 +1,13 @@
 # Generated from manifests/chart by `make generate`.
 ---
+# No class but Kubernetes' own two can be higher. Those would evict a tenant's pod for each new replica.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
+value: 1000000000
+preemptionPolicy: Never
+description: Keeps other pods from preempting the replicas of topo-updater's webhook.
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook","namespace":"topo-updater"}
@@ -74,6 +82,7 @@ spec:
       labels: {"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"}
     spec:
       serviceAccountName: topo-updater-webhook
+      priorityClassName: "topo-updater-webhook"
       enableServiceLinks: false
       topologySpreadConstraints:
         - maxSkew: 1
@@ -109,7 +118,7 @@ spec:
             httpGet: {path: /servingz, port: http}
             periodSeconds: 2
             timeoutSeconds: 5
-          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"325Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

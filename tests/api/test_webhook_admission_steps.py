@@ -208,6 +208,6 @@ def test_where_the_api_server_forbids_the_term_by_default_no_replica_can_start()
     replica = {"metadata": {"name": "replica"}, "spec": shipped["Deployment"]["spec"]["template"]["spec"]}
     with bed:
         bed.install_rbac()
-        bed.apply(shipped["ServiceAccount"])
+        bed.apply(shipped["ServiceAccount"], shipped["PriorityClass"])
         with pytest.raises(ApiError, match="insufficient quota to match these scopes"):
             bed.api.call("POST", f"/api/v1/namespaces/{NAMESPACE}/pods", replica)

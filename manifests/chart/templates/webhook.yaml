@@ -136,6 +136,16 @@ spec:
   selector: {{ toJson $selector }}
   ports: [{name: https, port: 443, targetPort: https}]
 ---
+{{- if not .priorityClassName }}
+# No class but Kubernetes' own two can be higher. Those would evict a tenant's pod for each new replica.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {{ toJson $cluster }}
+value: 1000000000
+preemptionPolicy: Never
+description: Keeps other pods from preempting the replicas of topo-updater's webhook.
+---
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{ toJson $namespaced }}
@@ -153,6 +163,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ $name }}
+      priorityClassName: {{ .priorityClassName | default $name | quote }}
       enableServiceLinks: false
       topologySpreadConstraints:
         - maxSkew: 1
@@ -160,7 +171,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector: {matchLabels: {{ toJson $selector }}}
       affinity: {{ include "topo.webhook.affinity" $ }}
-      {{- range $key, $value := merge (pick . "tolerations" "nodeSelector" "priorityClassName") (pick $.Values "imagePullSecrets") }}
+      {{- range $key, $value := merge (pick . "tolerations" "nodeSelector") (pick $.Values "imagePullSecrets") }}
       {{- if $value }}
       {{ $key }}: {{ toJson $value }}
       {{- end }}
