@@ -133,7 +133,7 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {"annotations":{"argocd.argoproj.io/sync-wave":"1"},"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
+metadata: {"annotations":{"admissions.enforcer/disabled":"true","argocd.argoproj.io/sync-wave":"1"},"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
 webhooks:
   - name: term.topo-updater.io
     clientConfig:
@@ -168,7 +168,7 @@ webhooks:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata: {"annotations":{"argocd.argoproj.io/sync-wave":"1"},"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
+metadata: {"annotations":{"admissions.enforcer/disabled":"true","argocd.argoproj.io/sync-wave":"1"},"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
 webhooks:
   - name: binding.topo-updater.io
     clientConfig:

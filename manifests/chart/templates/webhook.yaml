@@ -15,11 +15,13 @@ labels: {{ merge (include "topo.webhook.selector" . | fromYaml) (include "topo.l
 {{- end }}
 
 {{- /*
+AKS edits the namespaceSelector of a configuration that has not opted out, and Helm 4 then fails with a conflict.
 Argo CD applies a later wave once the Deployment has rolled out. Until then, replicas of 0.2.0 keep their public paths.
 */}}
 {{- define "topo.webhook.configurationMetadata" -}}
 {{ include "topo.webhook.clusterMetadata" . }}
 annotations:
+  admissions.enforcer/disabled: "true"
   argocd.argoproj.io/sync-wave: "1"
 {{- end }}
 
@@ -56,6 +58,14 @@ namespaceSelector:
     - {key: topo-updater.io/webhook, operator: NotIn, values: [ignore]}
     {{- range $selector.matchExpressions }}
     - {{ toJson . }}
+    {{- end }}
+    {{- /* AKS owns a selector that it has edited, and Helm 4 may apply only the same value. */}}
+    {{- range dig "namespaceSelector" "matchExpressions" list $live }}
+    {{- if and (has .key (list "control-plane" "kubernetes.azure.com/managedby")) (has (toJson .values) (list `["true"]` `["aks"]`)) }}
+    {{- if and (eq .operator "NotIn") (not (has . ($selector.matchExpressions | default list))) }}
+    - {{ toJson . }}
+    {{- end }}
+    {{- end }}
     {{- end }}
 {{- end }}
 

@@ -16,6 +16,8 @@ TERM_WEBHOOK = "term.topo-updater.io"
 BINDING_WEBHOOK = "binding.topo-updater.io"
 EVICTION_WEBHOOK = "eviction.topo-updater.io"
 PUBLIC_PATHS = {TERM_WEBHOOK: PODS_PATH, BINDING_WEBHOOK: BINDINGS_PATH, EVICTION_WEBHOOK: EVICTIONS_PATH}
+ANNOTATIONS = {"admissions.enforcer/disabled": "true"}
+"""Without it, AKS takes over each webhook's `namespaceSelector`."""
 _MARKS_A_VICTIM = (
     "[object, oldObject].map(pod, pod.?status.?conditions.orValue([]).exists(condition, "
     'condition.type == "DisruptionTarget" && condition.status == "True" && '

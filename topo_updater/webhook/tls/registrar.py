@@ -15,6 +15,7 @@ from topo_updater.findings import Finding, Kind
 from topo_updater.runtime import RequeueError, RetryError, Signal, Stopwatch, Value, timings
 from topo_updater.webhook.tls.certificate import Certificate
 from topo_updater.webhook.tls.configurations import (
+    ANNOTATIONS,
     BINDING_WEBHOOK,
     MUTATING,
     PUBLIC_PATHS,
@@ -159,7 +160,7 @@ class Registrar:
             if not (webhook["name"] in earlier and _is_called_in_public(earlier[webhook["name"]])):
                 path = secret_path(path_of(webhook), certificate)
                 webhook["clientConfig"]["url"] = self._endpoint.url + path
-        body = {"metadata": {"name": name}, "webhooks": webhooks}
+        body = {"metadata": {"name": name, "annotations": ANNOTATIONS}, "webhooks": webhooks}
         if present:
             self._client.call("PATCH", f"{collection_path(resource)}/{name}", body=body)
         else:
