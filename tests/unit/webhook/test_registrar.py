@@ -173,4 +173,4 @@ def test_it_gives_up_only_its_own_claim_to_the_fields(world, cluster):
     cluster.store(MUTATING, managers=["helm", "topo-updater-registrar"])
     world.run()
     (call,) = world.client.calls
-    assert call.body[1:] == [{"op": "remove", "path": "/metadata/managedFields/1"}]
+    assert call.body[1:] == [{"op": "add", "path": "/metadata/managedFields", "value": [{"manager": "helm"}]}]

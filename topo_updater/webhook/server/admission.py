@@ -1,6 +1,7 @@
 """Reads a review from an HTTP request, and answers it."""
 
 import asyncio
+import ctypes
 import json
 import os
 import socket
@@ -148,9 +149,10 @@ def _read_review(read: Reader, path: str, body: bytes) -> tuple[object, Check]:
 
 def _tls_context(certificate: Certificate | None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    if certificate:
-        # The ssl module reads a key only from a file. This one needs no volume, which would stop a drain.
-        with os.fdopen(os.memfd_create("certificate"), "wb") as file:
+    # The ssl module reads a key only from a file. This one needs no volume, which would stop a drain.
+    # Some builds of Python lack os.memfd_create.
+    with os.fdopen(ctypes.CDLL(None).memfd_create(b"certificate", 0), "wb") as file:
+        if certificate:
             file.write(certificate.pem + certificate.key)
             file.flush()
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")

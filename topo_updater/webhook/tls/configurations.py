@@ -26,18 +26,16 @@ _MARKS_A_VICTIM = (
 _NOT_OF_A_DAEMON_SET = (
     '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet")'
 )
-_MAY_NEED_A_CHANGE = " ".join(
-    """
-    object.metadata.?labels.orValue({}).exists(key,
-    key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved") ||
-    object.spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.hasValue() ||
-    (!has(object.spec.nodeName) && (has(object.spec.resources) ||
-    (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
-    [container.?resources.?limits.orValue({})].exists(limits, limits.exists(name, name.contains("/")) ||
-    ["cpu", "memory"].all(name, name in limits &&
-    quantity(limits[name]).compareTo(
-    quantity(container.resources.?requests[?name].orValue(limits[name]))) == 0)))))
-    """.split()
+_MAY_NEED_A_CHANGE = (
+    "object.metadata.?labels.orValue({}).exists(key, "
+    'key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved") || '
+    "object.spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.hasValue() || "
+    "(!has(object.spec.nodeName) && (has(object.spec.resources) || "
+    "(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container, "
+    '[container.?resources.?limits.orValue({})].exists(limits, limits.exists(name, name.contains("/")) || '
+    '["cpu", "memory"].all(name, name in limits && '
+    "quantity(limits[name]).compareTo( "
+    "quantity(container.resources.?requests[?name].orValue(limits[name]))) == 0)))))"
 )
 """The pod has our labels or may have our term, or kubelet may align something of it.
 

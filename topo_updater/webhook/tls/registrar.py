@@ -201,14 +201,16 @@ class Registrar:
         A manifest may name a public path, as in a rollback. Helm 4 and `kubectl apply --server-side` would
         fail with a conflict if the path were ours.
         """
-        for index, entry in enumerate(present["metadata"].get("managedFields") or ()):
-            if entry.get("manager") == _FIELD_MANAGER:
-                self._patch(resource, present, [{"op": "remove", "path": f"/metadata/managedFields/{index}"}])
-                return True
-        return False
+        entries = present["metadata"].get("managedFields") or []
+        others = [entry for entry in entries if entry.get("manager") != _FIELD_MANAGER]
+        if others != entries:
+            self._patch(
+                resource, present, [{"op": "add", "path": "/metadata/managedFields", "value": others}]
+            )
+        return others != entries
 
     def _patch(self, resource: str, present: Json, steps: list[Json]) -> None:
-        """The steps go by positions in lists, so they fail with a conflict on any other version."""
+        """The steps are right only for the version that we have read, so any other gives a conflict."""
         version = present["metadata"]["resourceVersion"]
         patch = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *steps]
         path = f"{collection_path(resource)}/{self._endpoint.name}"
