@@ -1,12 +1,12 @@
 """Which pods the API server sends to the webhook, and on which of them it acts."""
 
 import re
+from contextlib import suppress
 
 import pytest
 
 from tests.support.webhook import object_with, raw_node
-from tests.testbed.api import NRTS, PODS
-from tests.testbed.waiting import until
+from tests.testbed.api import NRTS, PODS, ApiError
 from tests.testbed.webhook import Webhooks
 from topo_updater.webhook.term import SHELVED_LABEL, term_for
 
@@ -100,15 +100,13 @@ def test_a_plain_pod_still_loses_what_it_has_copied_of_ours(bed, copied, spec):
     ("scheduler", "is_checked"), [("gke.io/optimize-utilization-scheduler", True), ("other", False)]
 )
 def test_an_eviction_is_checked_if_the_preemptors_scheduler_is_ours(bed, webhooks, scheduler, is_checked):
-    def counts():
-        results = ("skipped", "allowed", "unknown")
-        return [webhooks.metric(f'evictions_total{{result="{result}"}}') for result in results]
-
-    bed.api.call("POST", PODS, pod_with({}, nodeName="node"))
-    skipped, *checked = counts()
+    skipped = 'evictions_total{result="skipped"}'
+    before = webhooks.metric(skipped)
     mark = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
     mark["message"] = f"{scheduler}: preempting"
-    bed.api.call("PATCH", f"{PODS}/p/status", {"status": {"conditions": [mark]}})
+    bed.api.call("POST", PODS, pod_with({}, nodeName="node"))
+    with suppress(ApiError):  # the verdict does not matter here
+        bed.api.call("PATCH", f"{PODS}/p/status", {"status": {"conditions": [mark]}})
     bed.api.delete(PODS, grace=0)
-    assert until(lambda: sum(counts()) > skipped + sum(checked))
-    assert (counts()[0] == skipped) == is_checked
+    assert webhooks.metric(skipped) - before == (0 if is_checked else 1)
+    assert '"eviction"' in webhooks.replicas[0].log_text() or not is_checked

@@ -19,6 +19,7 @@ from tests.support.models import key_paths
 from tests.testbed.exporter import TOPO_UPDATER
 from topo_updater.cli.commands import load_command
 from topo_updater.cli.flags import parse_command_line
+from topo_updater.cli.webhook import DEFAULT_SCHEDULERS
 from topo_updater.config.file import Config
 from topo_updater.findings import Kind
 from topo_updater.mock.record import format_record, parse_record
@@ -28,7 +29,13 @@ from topo_updater.webhook.steering.stamp import stamp_of
 HERE = Path(__file__).parent
 RELEASES = ["0.1.0", "0.2.0"]
 WITH_WEBHOOK = RELEASES[1:]
-CHANGED_VALUES = {"0.1.0": [".mock.surge was True, and is False"]}
+CHANGED_VALUES = {
+    "0.1.0": [".mock.surge was True, and is False"],
+    "0.2.0": [
+        f".webhook.schedulers was ['default-scheduler'], and is {[*DEFAULT_SCHEDULERS]}",
+        ".webhook.resources.requests.memory was '128Mi', and is '325Mi'",
+    ],
+}
 """CHANGELOG.md has an upgrade step for each."""
 PROSE = {"message", "fix", "cause", "note", "notes", "skippedBecause"}
 
@@ -151,6 +158,8 @@ def test_command_lines(release, line):
     found = {key.replace("_", "-"): value for key, value in (asdict(settings) | vars(options)).items()}
     found["operand"] = next(iter(options.operands), None)
     expected = recorded(release, "flags.json")["defaults"] | recorded(release, "flags.json")["lines"][line]
+    if line == "webhook":  # the default has gained schedulers
+        found["schedulers"] &= {"default-scheduler"}
     assert list(differences(expected, json.loads(json.dumps(found, default=str)))) == []
 
 

@@ -287,6 +287,16 @@ def test_the_webhook_is_off_by_default_and_needs_one_value():
     )
 
 
+def test_the_replicas_have_a_priority_class_of_their_own_unless_one_is_named():
+    def class_of(found):
+        return found["Deployment", ""]["spec"]["template"]["spec"]["priorityClassName"]
+
+    found = webhook_objects("webhook.enabled=true")
+    assert class_of(found) == found["PriorityClass", ""]["metadata"]["name"]
+    found = webhook_objects("webhook.enabled=true", 'webhook.priorityClassName="theirs"')
+    assert class_of(found) == "theirs" and ("PriorityClass", "") not in found
+
+
 def test_the_webhooks_selector_narrows_the_namespaces_and_never_widens_them():
     selector = '{"matchLabels": {"gpu": "yes"}, "matchExpressions": [{"key": "team", "operator": "Exists"}]}'
     found = webhook_objects("webhook.enabled=true", f"webhook.namespaceSelector={selector}")

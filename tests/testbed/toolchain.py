@@ -65,6 +65,10 @@ def helm() -> Path:
     return conda("helm", "kubernetes-helm=4.2.0") / "helm"
 
 
+def helm_3() -> Path:
+    return conda("helm-3", "kubernetes-helm=3.19") / "helm"
+
+
 @functools.cache
 def debian(package: str, program: str) -> Path:
     """The folder of a program: from PATH, or else unpacked from Debian's package with what it needs."""
