@@ -15,6 +15,7 @@ import yaml
 
 from hack.generate_manifests import render
 from tests.support.daemon_pod import IMAGE, OUR_PODS
+from tests.support.token import is_allowed
 from tests.testbed import toolchain
 from tests.testbed.api import NODE, PODS
 from tests.testbed.cluster import Cluster
@@ -146,7 +147,7 @@ def test_no_review_is_lost_in_an_upgrade_from_the_last_release_and_its_rollback(
         stays_equal(lambda: called_paths(bed), ["/pods", "/bindings"], 2 * timings.PEERS_SETTLED)
 
 
-def test_under_argo_a_new_installation_comes_up_and_stays_in_sync(bed, ours):
+def test_under_argo_it_comes_up_and_stays_in_sync_and_its_token_may_change_only_the_path(bed, ours):
     deploy(bed, "argo", ours)
     until(lambda: gets_term(bed))
     assert has_secret_paths(bed)
@@ -157,6 +158,15 @@ def test_under_argo_a_new_installation_comes_up_and_stays_in_sync(bed, ours):
     before = generations()
     deploy(bed, "argo", ours)
     assert generations() == before
+
+    token = bed.token("topo-updater-webhook")
+    changes = {"path": "/other", "name": "other", "namespace": "other", "port": 1}
+
+    def may_change(field):
+        step = {"op": "add", "path": f"/webhooks/0/clientConfig/service/{field}", "value": changes[field]}
+        return is_allowed(bed, token, "PATCH", CONFIGURATIONS[0], [step])
+
+    assert list(filter(may_change, changes)) == ["path"]
 
 
 def test_no_tenant_preempts_the_replicas_and_their_node_can_be_drained(bed, ours):
