@@ -48,15 +48,22 @@ mock:
 webhook:
   enabled: false  # makes the default scheduler respect NUMA zones; see docs/webhook.md
   replicas: 2
-  schedulers: [default-scheduler]  # it acts on the pods of these
+  schedulers:  # it acts on the pods of these: the default scheduler, and the providers' profiles of it
+    - default-scheduler
+    - gke.io/default-scheduler
+    - gke.io/first-fit
+    - gke.io/high-throughput-scheduler
+    - gke.io/optimize-utilization-scheduler
   namespaceSelector: {}  # narrows the namespaces; kube-system and our own are always left out
   shelvePods: true  # keeps autoscalers from launching nodes for a pod that fits no zone of theirs
   port: 9443  # the API server must reach the pods on it
   ingressFrom: []  # with networkPolicy.enabled, who may reach that port; empty for anyone
+  # Only to upgrade from 0.2.0 with `helm template | kubectl apply`; see CHANGELOG.md.
+  startWithPublicPaths: false
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 325Mi}  # enough memory for 5,000 nodes
     limits: {memory: 1Gi}
-  priorityClassName: ""
+  priorityClassName: ""  # empty for a class of its own, which no tenant's pod outranks and which preempts nobody
   tolerations: []
   nodeSelector: {kubernetes.io/os: linux}
   affinity: {}

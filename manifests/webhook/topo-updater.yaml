@@ -1,5 +1,13 @@
 # Generated from manifests/chart by `make generate`.
 ---
+# No class but Kubernetes' own two can be higher. Those would evict a tenant's pod for each new replica.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
+value: 1000000000
+preemptionPolicy: Never
+description: Keeps other pods from preempting the replicas of topo-updater's webhook.
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook","namespace":"topo-updater"}
@@ -74,6 +82,7 @@ spec:
       labels: {"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"}
     spec:
       serviceAccountName: topo-updater-webhook
+      priorityClassName: "topo-updater-webhook"
       enableServiceLinks: false
       topologySpreadConstraints:
         - maxSkew: 1
@@ -90,7 +99,7 @@ spec:
             - webhook
             - --name=topo-updater-webhook
             - --namespace=topo-updater
-            - "--schedulers=default-scheduler"
+            - "--schedulers=default-scheduler,gke.io/default-scheduler,gke.io/first-fit,gke.io/high-throughput-scheduler,gke.io/optimize-utilization-scheduler"
             - --https-port=9443
             - --port=8080
           ports:
@@ -106,10 +115,10 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /servingz, port: http}
             periodSeconds: 2
             timeoutSeconds: 5
-          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"325Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
@@ -121,19 +130,14 @@ spec:
             runAsUser: 65534
             seccompProfile:
               type: RuntimeDefault
-          volumeMounts:
-            - {name: tmp, mountPath: /tmp}
-      volumes:
-        # The key passes through a file here on its way to the TLS library.
-        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
+metadata: {"annotations":{"admissions.enforcer/disabled":"true","argocd.argoproj.io/sync-wave":"1"},"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
 webhooks:
   - name: term.topo-updater.io
     clientConfig:
-      service: {namespace: topo-updater, name: topo-updater-webhook, path: /pods}
+      service: {"name":"topo-updater-webhook","namespace":"topo-updater","path":"/pods"}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     failurePolicy: Ignore
@@ -149,14 +153,26 @@ webhooks:
     matchConditions:
       - name: not-of-a-daemon-set
         expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet")'
+      # The pod has our labels or may have our term, or kubelet may align something of it. No other pod waits for us.
+      - name: may-need-a-change
+        expression: >-
+          object.metadata.?labels.orValue({}).exists(key,
+          key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved") ||
+          object.spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.hasValue() ||
+          (!has(object.spec.nodeName) && (has(object.spec.resources) ||
+          (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
+          [container.?resources.?limits.orValue({})].exists(limits, limits.exists(name, name.contains("/")) ||
+          ["cpu", "memory"].all(name, name in limits &&
+          quantity(limits[name]).compareTo(
+          quantity(container.resources.?requests[?name].orValue(limits[name]))) == 0)))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
+metadata: {"annotations":{"admissions.enforcer/disabled":"true","argocd.argoproj.io/sync-wave":"1"},"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook"}
 webhooks:
   - name: binding.topo-updater.io
     clientConfig:
-      service: {namespace: topo-updater, name: topo-updater-webhook, path: /bindings}
+      service: {"name":"topo-updater-webhook","namespace":"topo-updater","path":"/bindings"}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     failurePolicy: Ignore
@@ -168,7 +184,7 @@ webhooks:
     timeoutSeconds: 5
   - name: eviction.topo-updater.io
     clientConfig:
-      service: {namespace: topo-updater, name: topo-updater-webhook, path: /evictions}
+      service: {"name":"topo-updater-webhook","namespace":"topo-updater","path":"/evictions"}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     failurePolicy: Ignore
@@ -178,6 +194,8 @@ webhooks:
         - {key: topo-updater.io/webhook, operator: NotIn, values: [ignore]}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}]
     timeoutSeconds: 3
+    objectSelector:
+      matchExpressions: [{key: topo-updater.io/webhook, operator: NotIn, values: [ignore]}]
     # Only the write by which a scheduler marks a victim reaches the webhook, and none of kubelet's.
     matchConditions:
       - name: marks-a-victim
@@ -274,7 +292,7 @@ spec:
       expression: >-
         request.resource.resource != "secrets" ||
         (variables.new.metadata.name == "topo-updater-webhook" && variables.new.?type.orValue("Opaque") == "Opaque")
-    - message: of its configurations, the webhook may change only caBundle
+    - message: of its configurations, the webhook may change only caBundle and the Service's path
       reason: Forbidden
       expression: >-
         !request.resource.resource.endsWith("webhookconfigurations") || (
@@ -285,7 +303,8 @@ spec:
         [variables.new.webhooks[at], variables.old.webhooks[at]]).all(both,
         both[0].size() == both[1].size() &&
         both[0].all(key, key == "clientConfig" || both[0][key] == both[1][key]) &&
-        both[0].clientConfig.?service == both[1].clientConfig.?service &&
+        ["namespace", "name", "port"].all(key,
+        both[0].clientConfig.?service[?key] == both[1].clientConfig.?service[?key]) &&
         both[0].clientConfig.?url == both[1].clientConfig.?url))
 ---
 # A label keeps other tenants' pods off a node. This policy sees every write of a pod, so it must fail open.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import sys
 from urllib.parse import urlsplit
 
@@ -16,6 +17,15 @@ from topo_updater.runtime.server import listen
 from topo_updater.settings import Flag, Settings, number_from
 
 _DEFAULT_HTTPS_PORT = 9443
+_OPEN_FILES = 4096
+DEFAULT_SCHEDULERS = (
+    "default-scheduler",
+    "gke.io/default-scheduler",
+    "gke.io/first-fit",
+    "gke.io/high-throughput-scheduler",
+    "gke.io/optimize-utilization-scheduler",
+)
+"""The default scheduler, and the providers' profiles of it. GKE writes such a name into a pod unasked."""
 
 
 def _url(text: str) -> str:
@@ -48,10 +58,16 @@ COMMAND = Command(
         Flag("https-port", number_from(1, 65535), None, "listen here: by default as in --url, or on 9443"),
         Flag("namespace", _dns_label, "topo-updater", "where its Secret, its Service and the daemons are"),
         Flag("name", _dns_label, "topo-updater-webhook", "of its Secret, its Service and its configurations"),
-        Flag("schedulers", _names, "default-scheduler", "act on the pods of these schedulers"),
+        Flag("schedulers", _names, ",".join(DEFAULT_SCHEDULERS), "act on the pods of these schedulers"),
         Flag("uninstall", parse_bool, "false", "remove both configurations and all labels, and exit"),
     ),
 )
+
+
+def _allow_enough_open_files() -> None:
+    """A container may start with a limit of 1,024, which is below the server's limits on connections."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 def main(settings: Settings, options: Options) -> int:
@@ -67,6 +83,7 @@ def main(settings: Settings, options: Options) -> int:
             print(line)
         return 0
     tune_malloc()
+    _allow_enough_open_files()
     sys.setswitchinterval(timings.WEBHOOK_THREAD_TURN)
     endpoint = Endpoint(name=options.name, namespace=options.namespace, url=options.url)
     if options.url and not options.https_port:

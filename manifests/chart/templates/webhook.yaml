@@ -14,12 +14,38 @@ name: {{ include "topo.webhook.name" . }}
 labels: {{ merge (include "topo.webhook.selector" . | fromYaml) (include "topo.labels" (list .) | fromYaml).labels | toJson }}
 {{- end }}
 
-{{- /* The fields that all three webhooks share. Takes the root and the path. The webhook fills in caBundle. */}}
+{{- /*
+AKS edits the namespaceSelector of a configuration that has not opted out, and Helm 4 then fails with a conflict.
+Argo CD applies a later wave once the Deployment has rolled out. Until then, replicas of 0.2.0 keep their public paths.
+*/}}
+{{- define "topo.webhook.configurationMetadata" -}}
+{{ include "topo.webhook.clusterMetadata" . }}
+annotations:
+  admissions.enforcer/disabled: "true"
+  argocd.argoproj.io/sync-wave: "1"
+{{- end }}
+
+{{- /*
+The fields that all three webhooks share. Takes the root, the configuration's kind, and the webhook's name and public path.
+
+A replica fills in caBundle and a secret path, so a manifest that names either would differ from the cluster for ever.
+But replicas of 0.2.0 know only the public path, so it stays for as long as the cluster has it.
+*/}}
 {{- define "topo.webhook.common" -}}
 {{- $root := first . }}
+{{- $name := include "topo.webhook.name" $root }}
+{{- $live := dict }}
+{{- range (lookup "admissionregistration.k8s.io/v1" (index . 1) "" $name).webhooks }}
+{{- if eq .name (index $ 2) }}{{ $live = . }}{{ end }}
+{{- end }}
+{{- $service := dict "namespace" $root.Release.Namespace "name" $name }}
+{{- if or $root.Values.webhook.startWithPublicPaths (eq (dig "clientConfig" "service" "path" "" $live) (last .)) }}
+{{- $_ := set $service "path" (last .) }}
+{{- end }}
 {{- $selector := $root.Values.webhook.namespaceSelector | default dict -}}
+name: {{ index . 2 }}
 clientConfig:
-  service: {namespace: {{ $root.Release.Namespace }}, name: {{ include "topo.webhook.name" $root }}, path: {{ last . }}}
+  service: {{ toJson $service }}
 admissionReviewVersions: [v1]
 sideEffects: NoneOnDryRun
 failurePolicy: Ignore
@@ -32,6 +58,14 @@ namespaceSelector:
     - {key: topo-updater.io/webhook, operator: NotIn, values: [ignore]}
     {{- range $selector.matchExpressions }}
     - {{ toJson . }}
+    {{- end }}
+    {{- /* AKS owns a selector that it has edited, and Helm 4 may apply only the same value. */}}
+    {{- range dig "namespaceSelector" "matchExpressions" list $live }}
+    {{- if and (has .key (list "control-plane" "kubernetes.azure.com/managedby")) (has (toJson .values) (list `["true"]` `["aks"]`)) }}
+    {{- if and (eq .operator "NotIn") (not (has . ($selector.matchExpressions | default list))) }}
+    - {{ toJson . }}
+    {{- end }}
+    {{- end }}
     {{- end }}
 {{- end }}
 
@@ -57,6 +91,7 @@ That must hold without shelvePods too, so the term then stays, with a label that
 {{- $name := include "topo.webhook.name" $ }}
 {{- $selector := include "topo.webhook.selector" $ | fromYaml }}
 {{- $cluster := include "topo.webhook.clusterMetadata" $ | fromYaml }}
+{{- $configuration := include "topo.webhook.configurationMetadata" $ | fromYaml }}
 {{- $namespaced := merge (dict "namespace" $.Release.Namespace) $cluster }}
 apiVersion: v1
 kind: ServiceAccount
@@ -111,6 +146,16 @@ spec:
   selector: {{ toJson $selector }}
   ports: [{name: https, port: 443, targetPort: https}]
 ---
+{{- if not .priorityClassName }}
+# No class but Kubernetes' own two can be higher. Those would evict a tenant's pod for each new replica.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {{ toJson $cluster }}
+value: 1000000000
+preemptionPolicy: Never
+description: Keeps other pods from preempting the replicas of topo-updater's webhook.
+---
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{ toJson $namespaced }}
@@ -128,6 +173,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ $name }}
+      priorityClassName: {{ .priorityClassName | default $name | quote }}
       enableServiceLinks: false
       topologySpreadConstraints:
         - maxSkew: 1
@@ -135,7 +181,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector: {matchLabels: {{ toJson $selector }}}
       affinity: {{ include "topo.webhook.affinity" $ }}
-      {{- range $key, $value := merge (pick . "tolerations" "nodeSelector" "priorityClassName") (pick $.Values "imagePullSecrets") }}
+      {{- range $key, $value := merge (pick . "tolerations" "nodeSelector") (pick $.Values "imagePullSecrets") }}
       {{- if $value }}
       {{ $key }}: {{ toJson $value }}
       {{- end }}
@@ -147,7 +193,9 @@ spec:
             - webhook
             - --name={{ $name }}
             - --namespace={{ $.Release.Namespace }}
-            - {{ printf "--schedulers=%s" (.schedulers | default (list "default-scheduler") | join ",") | quote }}
+            {{- with .schedulers }}
+            - {{ printf "--schedulers=%s" (join "," .) | quote }}
+            {{- end }}
             - --https-port={{ .port | default 9443 }}
             - --port={{ $.Values.port }}
           {{- with .extraEnv }}
@@ -166,17 +214,12 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /servingz, port: http}
             periodSeconds: 2
             timeoutSeconds: 5
           resources: {{ .resources | default dict | toJson }}
           securityContext:
             {{- mergeOverwrite (include "topo.unprivileged" $ | fromYaml) (.securityContext | default dict) | toYaml | nindent 12 }}
-          volumeMounts:
-            - {name: tmp, mountPath: /tmp}
-      volumes:
-        # The key passes through a file here on its way to the TLS library.
-        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -189,10 +232,9 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {{ toJson $cluster }}
+metadata: {{ toJson $configuration }}
 webhooks:
-  - name: term.topo-updater.io
-    {{- include "topo.webhook.common" (list $ "/pods") | nindent 4 }}
+  - {{ include "topo.webhook.common" (list $ "MutatingWebhookConfiguration" "term.topo-updater.io" "/pods") | indent 4 | trim }}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
     timeoutSeconds: 2
     reinvocationPolicy: IfNeeded
@@ -201,19 +243,31 @@ webhooks:
     matchConditions:
       - name: not-of-a-daemon-set
         expression: '!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet")'
+      # The pod has our labels or may have our term, or kubelet may align something of it. No other pod waits for us.
+      - name: may-need-a-change
+        expression: >-
+          object.metadata.?labels.orValue({}).exists(key,
+          key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved") ||
+          object.spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.hasValue() ||
+          (!has(object.spec.nodeName) && (has(object.spec.resources) ||
+          (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
+          [container.?resources.?limits.orValue({})].exists(limits, limits.exists(name, name.contains("/")) ||
+          ["cpu", "memory"].all(name, name in limits &&
+          quantity(limits[name]).compareTo(
+          quantity(container.resources.?requests[?name].orValue(limits[name]))) == 0)))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata: {{ toJson $cluster }}
+metadata: {{ toJson $configuration }}
 webhooks:
-  - name: binding.topo-updater.io
-    {{- include "topo.webhook.common" (list $ "/bindings") | nindent 4 }}
+  - {{ include "topo.webhook.common" (list $ "ValidatingWebhookConfiguration" "binding.topo-updater.io" "/bindings") | indent 4 | trim }}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}]
     timeoutSeconds: 5
-  - name: eviction.topo-updater.io
-    {{- include "topo.webhook.common" (list $ "/evictions") | nindent 4 }}
+  - {{ include "topo.webhook.common" (list $ "ValidatingWebhookConfiguration" "eviction.topo-updater.io" "/evictions") | indent 4 | trim }}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}]
     timeoutSeconds: 3
+    objectSelector:
+      matchExpressions: [{key: topo-updater.io/webhook, operator: NotIn, values: [ignore]}]
     # Only the write by which a scheduler marks a victim reaches the webhook, and none of kubelet's.
     matchConditions:
       - name: marks-a-victim
