@@ -304,7 +304,6 @@ def test_the_tokens_change_only_what_is_ours(bed, webhooks, node):
         (webhook, "PATCH", CONFIGURATIONS[1], [{"op": "remove", "path": "/webhooks/1"}]),
         (webhook, "PATCH", f"{here}/status", {"status": {"phase": "Failed"}}),
         (webhook, "PATCH", f"{here}/status", labels(app="a")),
-        (webhook, "PATCH", nominee, {"status": {"nominatedNodeName": "other"}}),
         (daemon, "PATCH", elsewhere, labels(**{LABEL: None})),
         ("", "PATCH", here, labels(**{LABEL: "1"})),
         ("", "PATCH", here, labels(**{SHELVED_LABEL: "true"})),

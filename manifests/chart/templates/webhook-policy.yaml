@@ -36,10 +36,20 @@ spec:
       expression: >-
         request.resource.resource != "pods" || (
         {{- include "topo.onlyOurLabels" . | nindent 8 }})
-    - message: of a pod's status, the webhook may only remove nominatedNodeName
+    - message: of a pod's status, the webhook may change only nominatedNodeName and the condition topo-updater.io/Steered
+      reason: Forbidden
+      # A strategic merge patch may reorder the conditions.
+      expression: >-
+        request.resource.resource != "pods" || variables.status.all(key, key == "nominatedNodeName" ||
+        (key == "conditions" && [[variables.new, variables.old].map(pod,
+        pod.status.?conditions.orValue([]).filter(condition, condition.type != "topo-updater.io/Steered"))].all(both,
+        both[0].size() == both[1].size() && both[1].all(condition, condition in both[0]) &&
+        variables.new.status.?conditions.orValue([]).size() <= both[0].size() + 1)))
+    # A pod may be bound just before we take its nomination back.
+    - message: of a bound pod's status, the webhook may only remove nominatedNodeName
       reason: Forbidden
       expression: >-
-        request.resource.resource != "pods" ||
+        request.resource.resource != "pods" || variables.old.spec.?nodeName.orValue("") == "" ||
         variables.status.all(key, key == "nominatedNodeName" && !(key in variables.new.status))
     - message: of a node's object, the webhook may change only the annotation topo-updater.io/in-flight
       reason: Forbidden
