@@ -241,14 +241,40 @@ spec:
         [[variables.new.?status.orValue({}), variables.old.?status.orValue({})]].map(both,
         both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
         both[1].filter(key, !(key in both[0])))[0]
+    - {name: manager, expression: "request.resource.resource == 'pods' ? 'topo-updater' : 'topo-updater-webhook'"}
+    - {name: entries, expression: 'variables.new.metadata.?managedFields.orValue([])'}
+    - name: ownLabels
+      expression: >-
+        variables.labels.filter(key, !(key in variables.new.metadata.?labels.orValue({})) ||
+        variables.entries.size() == 0 || request.?options.?fieldManager.orValue("") != variables.manager ||
+        variables.entries.exists(entry, entry.?manager.orValue("") in [variables.manager, "ancient-changes"] &&
+        ("f:" + key) in entry.?fieldsV1[?"f:metadata"][?"f:labels"].orValue({})))
+    - name: ownAnnotations
+      expression: >-
+        variables.annotations.filter(key, !(key in variables.new.metadata.?annotations.orValue({})) ||
+        variables.entries.size() == 0 || request.?options.?fieldManager.orValue("") != variables.manager ||
+        variables.entries.exists(entry, entry.?manager.orValue("") in [variables.manager, "ancient-changes"] &&
+        ("f:" + key) in entry.?fieldsV1[?"f:metadata"][?"f:annotations"].orValue({})))
+    - name: otherEntries
+      expression: variables.old.metadata.?managedFields.orValue([]).filter(entry, entry.?manager.orValue("") != variables.manager)
+    - {name: isCrowded, expression: 'variables.otherEntries.filter(entry, entry.operation == "Update").size() >= 8'}
+    - name: editableEntries
+      expression: >-
+        variables.otherEntries.filter(entry, request.?subResource.orValue("") != "" ||
+        (variables.isCrowded && entry.operation == "Update") ||
+        (entry.?fieldsV1[?"f:metadata"][?"f:labels"].hasValue() && variables.ownLabels.exists(key,
+        !has(variables.new.metadata.labels) || ("f:" + key) in entry.fieldsV1["f:metadata"]["f:labels"])) ||
+        (entry.?fieldsV1[?"f:metadata"][?"f:annotations"].hasValue() && variables.ownAnnotations.exists(key,
+        !has(variables.new.metadata.annotations) || ("f:" + key) in entry.fieldsV1["f:metadata"]["f:annotations"])))
   validations:
     - message: of a pod, the webhook may change only its own labels
       reason: Forbidden
       expression: >-
         request.resource.resource != "pods" || (
         variables.new.spec == variables.old.spec &&
-        variables.metadata.all(key, key in ["labels", "managedFields", "resourceVersion"]) &&
-        variables.labels.all(key, key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved"))
+        variables.metadata.all(key, key in ["labels", "annotations", "managedFields", "resourceVersion"]) &&
+        variables.ownAnnotations.size() == 0 &&
+        variables.ownLabels.all(key, key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved"))
     - message: of a pod's status, the webhook may change only nominatedNodeName and the condition topo-updater.io/Steered
       reason: Forbidden
       # A strategic merge patch may reorder the conditions.
@@ -271,8 +297,17 @@ spec:
         variables.new.?zones == variables.old.?zones &&
         variables.new.?attributes == variables.old.?attributes &&
         variables.new.?topologyPolicies == variables.old.?topologyPolicies &&
-        variables.metadata.all(key, key in ["annotations", "managedFields", "resourceVersion"]) &&
-        variables.annotations.all(key, key == "topo-updater.io/in-flight"))
+        variables.metadata.all(key, key in ["labels", "annotations", "managedFields", "resourceVersion"]) &&
+        variables.ownLabels.size() == 0 &&
+        variables.ownAnnotations.all(key, key == "topo-updater.io/in-flight"))
+    - message: the webhook may not change what managedFields says of other programs
+      reason: Forbidden
+      expression: >-
+        !(request.resource.resource in ["pods", "noderesourcetopologies"]) || (
+        variables.otherEntries.all(entry, entry in variables.entries || entry in variables.editableEntries) &&
+        variables.entries.all(entry, entry.?manager.orValue("") == variables.manager || entry in variables.otherEntries ||
+        variables.editableEntries.exists(before, before.?manager == entry.?manager) ||
+        (variables.isCrowded && entry.?manager.orValue("") == "ancient-changes")))
     - message: the webhook may create Events only about waiting pods
       reason: Forbidden
       expression: >-
@@ -306,21 +341,51 @@ spec:
   failurePolicy: Ignore
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [CREATE, UPDATE]}
+      # A newer API server copies a Binding's labels to the pod.
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
   matchConditions:
     - {name: not-sent-by-the-webhook, expression: 'request.userInfo.username != "system:serviceaccount:topo-updater:topo-updater-webhook"'}
   validations:
     - message: only topo-updater's webhook may add a label under blocks.topo-updater.io/
       reason: Forbidden
       expression: >-
-        oldObject == null || object.metadata.?labels.orValue({}).all(key,
-        !key.startsWith("blocks.topo-updater.io/") || key in oldObject.metadata.?labels.orValue({}))
+        (oldObject == null && request.kind.kind == "Pod") || object.metadata.?labels.orValue({}).all(key,
+        !key.startsWith("blocks.topo-updater.io/") || (oldObject != null && key in oldObject.metadata.?labels.orValue({})))
     # On a pod that has a node, this one keeps the replicas from being scheduled.
     - message: only topo-updater's webhook may add the label topo-updater.io/shelved
       reason: Forbidden
       expression: >-
         !("topo-updater.io/shelved" in object.metadata.?labels.orValue({})) ||
         (oldObject != null && "topo-updater.io/shelved" in oldObject.metadata.?labels.orValue({}))
+---
+# A controller replaces each pod that stops matching its selector, and leaves the old pod running. So a selector that
+# names a label which we add and remove would make pods without end. A workload that has one can still be scaled down.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook-selectors"}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [daemonsets, deployments, replicasets, statefulsets], operations: [CREATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [replicationcontrollers], operations: [CREATE, UPDATE]}
+  variables:
+    - {name: selector, expression: 'dyn(object).spec.?selector.orValue({})'}
+    - name: keys
+      expression: >-
+        request.kind.kind == "ReplicationController" ? variables.selector.map(key, key) :
+        variables.selector.?matchLabels.orValue({}).map(key, key) +
+        variables.selector.?matchExpressions.orValue([]).map(requirement, requirement.key)
+  validations:
+    - message: >-
+        topo-updater's webhook adds and removes the labels under blocks.topo-updater.io/ and topo-updater.io/shelved,
+        so this workload would make pods without end; take them out of its selector and its template
+      reason: Forbidden
+      expression: >-
+        (oldObject != null && dyn(oldObject).spec.?selector.orValue({}) == variables.selector) ||
+        !variables.keys.exists(key, key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved")
 ---
 # The daemon removes the labels that a dead webhook has left on its node.
 apiVersion: admissionregistration.k8s.io/v1
@@ -337,6 +402,11 @@ spec:
   variables:
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
+    - name: annotations
+      expression: >-
+        [[variables.new.metadata.?annotations.orValue({}), variables.old.metadata.?annotations.orValue({})]].map(both,
+        both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
+        both[1].filter(key, !(key in both[0])))[0]
     - name: labels
       expression: >-
         [[variables.new.metadata.?labels.orValue({}), variables.old.metadata.?labels.orValue({})]].map(both,
@@ -347,6 +417,31 @@ spec:
         [[variables.new.?metadata.orValue({}), variables.old.?metadata.orValue({})]].map(both,
         both[0].filter(key, !(key in both[1]) || both[0][key] != both[1][key]) +
         both[1].filter(key, !(key in both[0])))[0]
+    - {name: manager, expression: "'topo-updater'"}
+    - {name: entries, expression: 'variables.new.metadata.?managedFields.orValue([])'}
+    - name: ownLabels
+      expression: >-
+        variables.labels.filter(key, !(key in variables.new.metadata.?labels.orValue({})) ||
+        variables.entries.size() == 0 || request.?options.?fieldManager.orValue("") != variables.manager ||
+        variables.entries.exists(entry, entry.?manager.orValue("") in [variables.manager, "ancient-changes"] &&
+        ("f:" + key) in entry.?fieldsV1[?"f:metadata"][?"f:labels"].orValue({})))
+    - name: ownAnnotations
+      expression: >-
+        variables.annotations.filter(key, !(key in variables.new.metadata.?annotations.orValue({})) ||
+        variables.entries.size() == 0 || request.?options.?fieldManager.orValue("") != variables.manager ||
+        variables.entries.exists(entry, entry.?manager.orValue("") in [variables.manager, "ancient-changes"] &&
+        ("f:" + key) in entry.?fieldsV1[?"f:metadata"][?"f:annotations"].orValue({})))
+    - name: otherEntries
+      expression: variables.old.metadata.?managedFields.orValue([]).filter(entry, entry.?manager.orValue("") != variables.manager)
+    - {name: isCrowded, expression: 'variables.otherEntries.filter(entry, entry.operation == "Update").size() >= 8'}
+    - name: editableEntries
+      expression: >-
+        variables.otherEntries.filter(entry, request.?subResource.orValue("") != "" ||
+        (variables.isCrowded && entry.operation == "Update") ||
+        (entry.?fieldsV1[?"f:metadata"][?"f:labels"].hasValue() && variables.ownLabels.exists(key,
+        !has(variables.new.metadata.labels) || ("f:" + key) in entry.fieldsV1["f:metadata"]["f:labels"])) ||
+        (entry.?fieldsV1[?"f:metadata"][?"f:annotations"].hasValue() && variables.ownAnnotations.exists(key,
+        !has(variables.new.metadata.annotations) || ("f:" + key) in entry.fieldsV1["f:metadata"]["f:annotations"])))
   validations:
     - message: topo-updater may change only the pods of the node that its pod runs on
       reason: Forbidden
@@ -357,9 +452,17 @@ spec:
       reason: Forbidden
       expression: >-
         variables.new.spec == variables.old.spec &&
-        variables.metadata.all(key, key in ["labels", "managedFields", "resourceVersion"]) &&
-        variables.labels.all(key, key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved") &&
-        variables.labels.all(key, !(key in variables.new.metadata.?labels.orValue({})))
+        variables.metadata.all(key, key in ["labels", "annotations", "managedFields", "resourceVersion"]) &&
+        variables.ownAnnotations.size() == 0 &&
+        variables.ownLabels.all(key, key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved") &&
+        variables.ownLabels.all(key, !(key in variables.new.metadata.?labels.orValue({})))
+    - message: topo-updater may not change what managedFields says of other programs
+      reason: Forbidden
+      expression: >-
+        variables.otherEntries.all(entry, entry in variables.entries || entry in variables.editableEntries) &&
+        variables.entries.all(entry, entry.?manager.orValue("") == variables.manager || entry in variables.otherEntries ||
+        variables.editableEntries.exists(before, before.?manager == entry.?manager) ||
+        (variables.isCrowded && entry.?manager.orValue("") == "ancient-changes"))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -373,6 +476,13 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook-labels"}
 spec:
   policyName: topo-updater-webhook-labels
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {"labels":{"app.kubernetes.io/instance":"topo-updater","app.kubernetes.io/name":"topo-updater-webhook"},"name":"topo-updater-webhook-selectors"}
+spec:
+  policyName: topo-updater-webhook-selectors
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -278,6 +278,7 @@ def test_the_tokens_change_only_what_is_ours(bed, webhooks, node):
         return {"metadata": {"generateName": "e"}, "involvedObject": about, "reason": reason}
 
     events = "/api/v1/namespaces/default/events"
+    nrt = f"{NRTS}/node?fieldManager={ACCOUNT}"
     image = [{"op": "replace", "path": "/spec/containers/0/image", "value": "other"}]
     elsewhere = f"{PODS}/{create(bed, 'elsewhere', 1, nodeName='other')['metadata']['name']}"
     nominee = f"{PODS}/{create(bed, 'nominee', 1)['metadata']['name']}/status"
@@ -286,8 +287,8 @@ def test_the_tokens_change_only_what_is_ours(bed, webhooks, node):
         (webhook, "PATCH", here, labels(app="a")),
         (webhook, "PATCH", here, image),
         (webhook, "PATCH", here, {"metadata": {"annotations": {"a": "b"}}}),
-        (webhook, "PATCH", f"{NRTS}/node", {"zones": []}),
-        (webhook, "PATCH", f"{NRTS}/node", {"metadata": {"annotations": {"a": "b"}}}),
+        (webhook, "PATCH", nrt, {"zones": []}),
+        (webhook, "PATCH", nrt, {"metadata": {"annotations": {"a": "b"}}}),
         (webhook, "POST", events, event("Other")),
         (webhook, "POST", SECRET.rpartition("/")[0], {"metadata": {"name": "other"}}),
         (webhook, "PATCH", CONFIGURATIONS[0], replace_field("failurePolicy", "Fail")),
@@ -316,7 +317,7 @@ def test_the_tokens_change_only_what_is_ours(bed, webhooks, node):
     ]
     allowed = [
         (webhook, "PATCH", here, labels(**{LABEL: "1"})),
-        (webhook, "PATCH", f"{NRTS}/node", {"metadata": {"annotations": {"topo-updater.io/in-flight": "1"}}}),
+        (webhook, "PATCH", nrt, {"metadata": {"annotations": {"topo-updater.io/in-flight": "1"}}}),
         (webhook, "PATCH", here, labels(**{SHELVED_LABEL: "true"})),
         (webhook, "POST", events, event("WaitingForZone")),
         (webhook, "POST", events, event("FitsNoZone")),

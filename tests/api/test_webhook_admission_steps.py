@@ -1,15 +1,11 @@
 """The webhook among the API server's other admission steps. The test binds the pods."""
 
-import base64
 import json
-import ssl
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import yaml
 
+from tests.support.later_webhook import later_webhook
 from tests.support.webhook import gpu_holder, object_with, raw_node, shape_of
 from tests.testbed.api import NRTS, PODS, ApiError
 from tests.testbed.control_plane import MANIFESTS, NAMESPACE, ControlPlane
@@ -17,8 +13,6 @@ from tests.testbed.pods import limits, pod, unbound
 from tests.testbed.waiting import until, until_equal
 from tests.testbed.webhook import Webhooks
 from topo_updater.webhook.term import has_term_for
-
-MUTATORS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 
 
 @pytest.fixture(scope="module")
@@ -73,42 +67,6 @@ def add_limit_range(bed, team):
     defaults = {"type": "Container", "default": {"cpu": "2", "memory": "1Gi"}}
     bed.api.call("POST", f"{team}/limitranges", {"metadata": {"name": "l"}, "spec": {"limits": [defaults]}})
     until(lambda: create(bed, team, 0)["status"]["qosClass"] == "Guaranteed")
-
-
-@contextmanager
-def later_webhook(bed, *operations):
-    """It runs after ours, since the API server goes by the configurations' names."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            patch = base64.b64encode(json.dumps(operations).encode()).decode()
-            response = {"uid": review.pop("request")["uid"], "allowed": True, "patchType": "JSONPatch"}
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps(review | {"response": response | {"patch": patch}}).encode())
-
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(bed.folder / "tls.crt", bed.folder / "tls.key")
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        bundle = base64.b64encode((bed.folder / "tls.crt").read_bytes()).decode()
-        webhook = {
-            "name": "later.example.com",
-            "clientConfig": {"url": f"https://127.0.0.1:{server.server_port}", "caBundle": bundle},
-            "rules": [
-                {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
-            ],
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "failurePolicy": "Ignore",
-        }
-        bed.api.call("POST", MUTATORS, {"metadata": {"name": "z-later"}, "webhooks": [webhook]})
-        yield
-        bed.api.delete(f"{MUTATORS}/z-later")
-        server.shutdown()
 
 
 def test_a_limit_range_makes_a_pod_of_one_gpu_need_the_term(bed, team):

@@ -19,8 +19,9 @@ def set_config(bed, text):
 
 def is_allowed(bed, token, method, path, body):
     """As a dry run, so that what is allowed changes nothing."""
+    query = "&dryRun=All" if "?" in path else "?dryRun=All&fieldManager=topo-updater"
     try:
-        return bool(bed.api.call(method, f"{path}?dryRun=All", body, token=token))
+        return bool(bed.api.call(method, path + query, body, token=token))
     except ApiError as error:
         assert error.status == 403 and "ValidatingAdmissionPolicy" in str(error), error
         return False
