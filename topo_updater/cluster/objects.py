@@ -13,6 +13,7 @@ from topo_updater.admission.node_filters import blocked_shapes
 from topo_updater.admission.shape import Shape
 from topo_updater.cluster import pods
 from topo_updater.cluster.anti_affinity import AntiAffinityTerm, own_anti_affinity
+from topo_updater.cluster.passed_over import PassedOver, passed_over
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.quantity import parse_quantity, whole_quantity
 from topo_updater.parsing.text import printable, quoted
@@ -63,6 +64,8 @@ class ApiPod:
     labels: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Its other labels, until it has finished."""
     anti_affinity: tuple[AntiAffinityTerm, ...] = field(default=(), compare=False)
+    passed_over: PassedOver | None = field(default=None, compare=False)
+    """For a refused pod, why the webhook did not prevent that."""
 
     @property
     def short_uid(self) -> str:
@@ -122,6 +125,7 @@ class ApiPod:
             start_time=pods.start_time(pod),
             labels={} if finished else pods.shared_labels(pod),
             anti_affinity=() if finished else own_anti_affinity(pod),
+            passed_over=passed_over(pod) if refusal else None,
         )
 
 

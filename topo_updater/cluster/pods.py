@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -64,6 +65,16 @@ def is_owned_by_daemon_set(pod: Pod) -> bool:
 def stays_on_node(pod: Pod) -> bool:
     """Whether it is a DaemonSet's pod or a static pod. It comes back at once, and no drain removes it."""
     return bool(static_uid(pod)) or is_owned_by_daemon_set(pod)
+
+
+def was_created_with_node_name(metadata: Mapping[str, Any]) -> bool:
+    """Whether a stored pod's `nodeName` is its creator's. A scheduler's binding leaves no managed field."""
+    entries = metadata.get("managedFields")
+    for entry in entries if isinstance(entries, list) else ():
+        with suppress(LookupError, TypeError):
+            if "f:nodeName" in entry["fieldsV1"]["f:spec"]:
+                return True
+    return False
 
 
 def is_our_daemon(pod: Pod, own_namespace: str = DAEMON_NAMESPACE) -> bool:

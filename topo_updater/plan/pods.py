@@ -23,7 +23,6 @@ from topo_updater.parsing.text import some
 from topo_updater.plan.outputs import WorkloadV1
 from topo_updater.topology.holdings import short_uid
 from topo_updater.topology.requests import is_extended, pod_requests
-from topo_updater.workloads.manifests import was_created_with_node_name
 from topo_updater.workloads.owners import Owner, Owners, owner_of
 
 _PODS = "/api/v1/pods"
@@ -119,7 +118,7 @@ class ClusterPods:
             return
         node = sys.intern(spec.get("nodeName") or "")
         stays_on_node = pods.stays_on_node(raw_pod)
-        only_node = node if stays_on_node or was_created_with_node_name(metadata) else ""
+        only_node = node if stays_on_node or pods.was_created_with_node_name(metadata) else ""
         if owner and owner.kind == "StatefulSet":  # a LeaderWorkerSet's leader owns the set of its workers
             self._owners.remember(metadata["uid"], owner)
         self.pods.append(

@@ -1,13 +1,13 @@
 """Pods in manifests as people write them: bare, in a workload's template, or in a List."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pydantic import Field
 
 from topo_updater.admission.pod_spec import PodManifest, pod_manifest
+from topo_updater.cluster.pods import was_created_with_node_name
 from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import ForeignModel
 from topo_updater.parsing.text import printable, quoted, some
@@ -103,16 +103,6 @@ def with_spec(manifest: PodManifest, spec: Any, runtime_class: RuntimeClass | No
         doubt=manifest.doubt,
         notes=manifest.notes,
     )
-
-
-def was_created_with_node_name(metadata: Mapping[str, Any]) -> bool:
-    """Whether a stored pod's `nodeName` is its creator's. A scheduler's binding leaves no managed field."""
-    entries = metadata.get("managedFields")
-    for entry in entries if isinstance(entries, list) else ():
-        with suppress(LookupError, TypeError):
-            if "f:nodeName" in entry["fieldsV1"]["f:spec"]:
-                return True
-    return False
 
 
 def _objects(documents: Sequence[Any], default_kind: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
