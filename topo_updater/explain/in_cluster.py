@@ -85,6 +85,9 @@ def explain_object(reference: Reference, namespace: str, query: ClusterQuery) ->
         manifests = [replace(manifest, doubt=_REFUSED_BY_PLUGIN) for manifest in manifests]
     report["skipped"] = workloads.skipped
     report["notes"] += _notes_on_object(api_object, manifests)
+    # The daemon's Event says the same, but a pod may have none.
+    if (refusal := report["refusal"]) and refusal["webhook"].partition(". ")[0] not in refusal["cause"]:
+        report["notes"].append(refusal["webhook"])
     waits = reference.is_pod and not _is_bound(api_object)
     try:
         _add_predictions(manifests, query, report, waiting=ApiPod.of(api_object) if waits else None)

@@ -7,6 +7,7 @@ from topo_updater.admission.decision import is_refusal
 from topo_updater.cluster.client import ApiError, Client, Json
 from topo_updater.cluster.events import ADMISSION_EXPLAINED
 from topo_updater.cluster.objects import is_refused_by_plugin
+from topo_updater.cluster.passed_over import passed_over
 from topo_updater.explain.outputs import RefusalV1
 from topo_updater.workloads.owners import Owners, owner_of
 
@@ -71,7 +72,16 @@ def _refusal_of_pod(pod: Json, events: Sequence[Json], failed_pods: Sequence[Jso
         "cause": explained["cause"] if explained else "",
         "causeFrom": explained["pod"] if explained else "",
         "byPlugin": is_by_plugin,
+        "webhook": "" if is_by_plugin else _about_webhook(pod),
     }
+
+
+def _about_webhook(pod: Json) -> str:
+    found = passed_over(pod)
+    if found is None:
+        return ""
+    fix = f" For the webhook to make such a pod wait for room, {found.fix}." if found.fix else ""
+    return f"{found.cause}.{fix}"
 
 
 def _events_of_siblings(pod: Json, events: Sequence[Json], failed_pods: Sequence[Json]) -> list[Json]:
@@ -150,4 +160,5 @@ def _from_latest_event(events: Sequence[Json]) -> RefusalV1 | None:
         "cause": cause,
         "causeFrom": pod,
         "byPlugin": False,
+        "webhook": "",
     }

@@ -84,6 +84,8 @@ class RefusalV1(TypedDict):
     """The pod that has that Event: this pod, or an equal pod on the same node."""
     byPlugin: bool
     """Whether a device plugin has refused it. No Event is made for that, and no prediction covers it."""
+    webhook: str
+    """Why the webhook did not prevent it, and what to do. It is empty where only the Event was read."""
 
 
 class NodePodsV1(TypedDict):

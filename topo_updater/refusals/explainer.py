@@ -234,7 +234,9 @@ class RefusalExplainer:
             metrics.UNPREDICTED_REFUSALS.inc()
             log.warning("kubelet refused a pod that our model admits", pod=key, reason=pod.refusal)
         has_slot = any(resource in slot_names for resource in pod.by_container.total())
-        message = refusal_message(manifest, pod.refusal, replay.node, replay.prediction, has_slot=has_slot)
+        message = refusal_message(
+            manifest, pod.refusal, replay.node, replay.prediction, pod.passed_over, has_slot=has_slot
+        )
         self._send_event(manifest, pod, message)
         return True
 

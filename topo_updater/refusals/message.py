@@ -9,6 +9,7 @@ from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.pod_spec import PodManifest
 from topo_updater.admission.prediction import Prediction, predict
 from topo_updater.admission.totals import InsufficientResource
+from topo_updater.cluster.passed_over import PassedOver
 from topo_updater.explain.advice import smallest_change
 from topo_updater.parsing.text import printable, some
 from topo_updater.topology.usage import amount_text, zone_name
@@ -16,10 +17,10 @@ from topo_updater.topology.usage import amount_text, zone_name
 _MAX_MESSAGE = 1000
 """An Event holds 1,024 characters. The rest is left for the punctuation between the parts."""
 _MAX_PART = 230
-"""The length of each sentence. This much is kept free for the fix at the end, which must not be cut off."""
+"""The length of each sentence."""
+_MAX_CHANGE = 160
 _MAX_ZONES_IN_FULL = 3
 _MAX_NAMED_HOLDERS = 3
-_WITHOUT_A_SLOT = "make it wait for room with `topo-updater slots`"
 _WITH_A_SLOT = (
     "start it again, since its slot does not hold against a pod that is bound at the same moment. "
     "If this repeats, its shape may differ from the pod"
@@ -27,7 +28,13 @@ _WITH_A_SLOT = (
 
 
 def refusal_message(
-    pod: PodManifest, reason: str, node: NodeView, prediction: Prediction, *, has_slot: bool
+    pod: PodManifest,
+    reason: str,
+    node: NodeView,
+    prediction: Prediction,
+    passed_over: PassedOver | None,
+    *,
+    has_slot: bool,
 ) -> str:
     """kubelet's reason, and then the cause in the state of the node at that moment."""
     if prediction.verdict == "unknown":
@@ -47,17 +54,25 @@ def refusal_message(
         choices = _ask_for_less_or("use other nodes", smallest_change(pod, empty_node, when_empty))
         fix = f"it would not fit even the empty node, so {choices}"
     else:
-        alternative = _WITH_A_SLOT if has_slot else _WITHOUT_A_SLOT
+        alternative = _WITH_A_SLOT if has_slot else _wait_for_room(passed_over)
         fix = _ask_for_less_or(alternative, smallest_change(pod, node, prediction))
         if holders := "; ".join(_holders(prediction, pod.namespace)):
             sentences.append(f"Held by: {holders}")
     body = ". ".join(printable(sentence, _MAX_PART) for sentence in sentences)
-    room_for_body = _MAX_MESSAGE - _MAX_PART - len(reason)
-    return f"{reason}: {printable(body, room_for_body)}. {printable(f'Fix: {fix}', _MAX_PART)}."
+    # The end says what to do, so it is the body that gets cut. A pod with a slot needs no webhook.
+    end = f"{passed_over.cause}. Fix: {fix}" if passed_over and not has_slot else f"Fix: {fix}"
+    return f"{reason}: {printable(body, _MAX_MESSAGE - len(end) - len(reason))}. {end}."
+
+
+def _wait_for_room(passed_over: PassedOver | None) -> str:
+    """The webhook comes first, since it needs no change to each workload."""
+    if passed_over and passed_over.fix:
+        return f"make it wait for room with the webhook ({passed_over.fix}) or with `topo-updater slots`"
+    return "make it wait for room with `topo-updater slots`"
 
 
 def _ask_for_less_or(alternative: str, change: str) -> str:
-    return f"ask for {change}, or {alternative}" if change else alternative
+    return f"ask for {printable(change, _MAX_CHANGE)}, or {alternative}" if change else alternative
 
 
 def _needed_and_free(node: NodeView, prediction: Prediction) -> Iterator[str]:

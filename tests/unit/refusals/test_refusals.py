@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.snapshots import group, holder, scene, server
+from tests.support.webhook import waiting_pod
 from tests.testbed.machine import GIB
 from tests.testbed.pods import GPU, limits, pod
 from topo_updater.cluster.objects import ApiPod
@@ -13,6 +14,7 @@ from topo_updater.refusals.explainer import RefusalExplainer
 from topo_updater.runtime import Value
 from topo_updater.runtime.metrics import REGISTRY
 from topo_updater.slots.annotation import SLOTS_ANNOTATION, format_slots
+from topo_updater.webhook.state.scope import OPT_OUT_LABEL, OPT_OUT_VALUE
 
 FRAGMENTED = (
     holder("mine", gpus=[group("g0", 0)]),
@@ -48,12 +50,11 @@ class Node:
         )
         self.world.run()
 
-    def set(self, name, status, owner="", amounts=None):
+    def set(self, name, status, owner="", amounts=None, metadata=None, **spec):
         owners = [{"uid": owner, "controller": True}] if owner else []
-        metadata = {"uid": name, "ownerReferences": owners}
-        self.pods[f"default/{name}"] = ApiPod.of(
-            pod(name, amounts or limits(gpu=2)) | {"metadata": metadata, "status": status}
-        )
+        metadata = {"uid": name, "ownerReferences": owners, **(metadata or {})}
+        spec = pod(name, amounts or limits(gpu=2))["spec"] | spec
+        self.pods[f"default/{name}"] = ApiPod.of({"metadata": metadata, "spec": spec, "status": status})
         self.world.fill(self.world.informers.pods, items=dict(self.pods))
         self.world.run()
 
@@ -85,8 +86,33 @@ def test_the_cause_is_that_of_the_moment_and_names_no_pod_of_another_namespace(n
         "p": f"TopologyAffinityError: no single zone has all that the container app-0 needs. Needed 2 {GPU}. "
         f"Short: {GPU}. Free then: node-0 1 {GPU}; node-1 1 {GPU}. "
         f"Held by: mine (1), 1 other pod (1) for {GPU}. "
-        f"Fix: ask for {GPU}: 1 in app-0, or make it wait for room with `topo-updater slots`."
+        "The webhook is off, did not answer, or leaves this namespace out. "
+        f"Fix: ask for {GPU}: 1 in app-0, or make it wait for room with the webhook "
+        "(set `webhook.enabled=true`) or with `topo-updater slots`."
     }
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause", "fix"),
+    [
+        ({"schedulerName": "a/packing"}, "scheduler a/packing is not in `webhook.schedulers`", "list the"),
+        ({"schedulerName": "x" * 253}, "is not in `webhook.schedulers`", "list the"),
+        ({"metadata": {"labels": {OPT_OUT_LABEL: OPT_OUT_VALUE}}}, "has the label", "remove that label"),
+        ({"metadata": {"namespace": "kube-system"}}, "the pods of kube-system", "use another namespace"),
+        (
+            {"metadata": {"managedFields": [{"fieldsV1": {"f:spec": {"f:nodeName": {}}}}]}},
+            "nodeName",
+            "use a",
+        ),
+        ({"metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}}, "the pods of DaemonSets", None),
+        ({"affinity": waiting_pod("p", 2)["spec"]["affinity"]}, "did not stop the binding", "check its"),
+    ],
+)
+def test_the_event_says_why_the_webhook_did_not_help_and_offers_it_before_slots(node, fields, cause, fix):
+    node.set("p", REFUSED, **fields)
+    before, _, advice = node.events()["p"].partition("Fix: ")
+    assert cause in before and advice.endswith("`topo-updater slots`.")
+    assert f"with the webhook ({fix}" in advice if fix else "webhook" not in advice
 
 
 @pytest.mark.parametrize("is_our_bug", [False, True])
