@@ -4,13 +4,35 @@ from collections.abc import Iterator
 
 from topo_updater.cluster.client import AS_METADATA, ApiError, Client
 from topo_updater.cluster.problems import explain_error
+from topo_updater.explain.held_back import pods_that_would_fail
 from topo_updater.findings import FindingError
+from topo_updater.parsing.text import printable
 from topo_updater.runtime import timings
 from topo_updater.webhook.steering.pod_writes import patch_labels
 from topo_updater.webhook.term import our_labels
 from topo_updater.webhook.tls.configurations import MUTATING, VALIDATING, collection_path
 
 _MAX_SWEEPS = 5
+_MAX_NAMED_OWNERS = 10
+
+
+def forecast(client: Client) -> str:
+    """Says which waiting pods will fail without the webhook. It is one line, since Helm 4 escapes breaks."""
+    try:
+        failing = pods_that_would_fail(client)
+    except (ApiError, FindingError) as error:  # that must not stop an uninstall
+        return f"It is not known how many waiting pods will fail without the webhook: {error}"
+    count = failing.total()
+    headline = f"{count} waiting {'pod' if count == 1 else 'pods'} will fail without the webhook"
+    if not failing:
+        return f"{headline}."
+    owners = [f"{printable(owner, 200)} ({pods})" for owner, pods in failing.most_common(_MAX_NAMED_OWNERS)]
+    if len(failing) > len(owners):
+        owners.append("and others")
+    return (
+        f"{headline}: {', '.join(owners)}. kubelet will refuse them, and then their replacements. "
+        "Scale down or suspend those workloads, or give the nodes the policy best-effort."
+    )
 
 
 def uninstall(client: Client, name: str) -> Iterator[str]:
