@@ -50,6 +50,7 @@ COMMAND = Command(
         Flag("name", _dns_label, "topo-updater-webhook", "of its Secret, its Service and its configurations"),
         Flag("schedulers", _names, "default-scheduler", "act on the pods of these schedulers"),
         Flag("uninstall", parse_bool, "false", "remove both configurations and all labels, and exit"),
+        Flag("dry-run", parse_bool, "false", "with --uninstall, only say how many waiting pods would fail"),
     ),
 )
 
@@ -60,10 +61,14 @@ def main(settings: Settings, options: Options) -> int:
     from topo_updater.webhook.app import Webhook
     from topo_updater.webhook.state.scope import Scope
     from topo_updater.webhook.tls.configurations import Endpoint
-    from topo_updater.webhook.uninstall import uninstall
+    from topo_updater.webhook.uninstall import forecast, uninstall
 
+    if options.dry_run and not options.uninstall:
+        raise BadInputError("--dry-run needs --uninstall")
     if options.uninstall:
-        for line in uninstall(Client(settings.kubeconfig, Clock()), options.name):
+        client = Client(settings.kubeconfig, Clock())
+        print(forecast(client), flush=True)
+        for line in () if options.dry_run else uninstall(client, options.name):
             print(line)
         return 0
     tune_malloc()

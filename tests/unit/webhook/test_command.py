@@ -17,6 +17,7 @@ from topo_updater.webhook.uninstall import uninstall
         ("--url=https://127.0.0.1:9443/pods", "write it like https://127.0.0.1:9443"),
         ("--name=../other", "lower-case letters, digits and dashes"),
         ("--schedulers=,", "give names such as"),
+        ("--dry-run", "--dry-run needs --uninstall"),
         ("--uninstall", "no API server is configured"),
     ],
 )
