@@ -217,7 +217,12 @@ spec:
         resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
         operations: [UPDATE]
   matchConditions:
-    - {name: sent-by-the-webhook, expression: 'request.userInfo.username == "system:serviceaccount:topo-updater:topo-updater-webhook"'}
+    # The uninstall's account is confined likewise, except that its pod may change its own images.
+    - name: sent-by-the-webhook
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:topo-updater:topo-updater-webhook" || (request.userInfo.username == "system:serviceaccount:topo-updater:topo-updater-webhook-uninstall" &&
+        !(request.?namespace.orValue("") == "topo-updater" &&
+        request.?name.orValue("") in request.userInfo.?extra[?"authentication.kubernetes.io/pod-name"].orValue([])))
   variables:
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}

@@ -281,7 +281,10 @@ def test_the_webhook_is_off_by_default_and_needs_one_value():
     found = webhook_objects("webhook.enabled=true")
     assert found["Deployment", ""]["spec"]["replicas"] == 2
     assert found["PodDisruptionBudget", ""]["spec"]["maxUnavailable"] == 1
-    assert found["Job", "-uninstall"]["metadata"]["annotations"]["helm.sh/hook"] == "pre-delete"
+    hooks = [
+        found["Job", job]["metadata"]["annotations"]["helm.sh/hook"] for job in ("-forecast", "-uninstall")
+    ]
+    assert hooks == ["pre-delete", "post-delete"]
     assert "data" not in found["Secret", ""] and "caBundle" not in str(
         found["MutatingWebhookConfiguration", ""]
     )

@@ -72,7 +72,12 @@ spec:
         resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
         operations: [UPDATE]
   matchConditions:
-    - {name: sent-by-the-webhook, expression: 'request.userInfo.username == "{{ $account }}"'}
+    # The uninstall's account is confined likewise, except that its pod may change its own images.
+    - name: sent-by-the-webhook
+      expression: >-
+        request.userInfo.username == "{{ $account }}" || (request.userInfo.username == "{{ $account }}-uninstall" &&
+        !(request.?namespace.orValue("") == "{{ .Release.Namespace }}" &&
+        request.?name.orValue("") in request.userInfo.?extra[?"authentication.kubernetes.io/pod-name"].orValue([])))
   variables:
     {{- include "topo.changedKeys" (dict "metadata" "?metadata" "labels" "metadata.?labels" "annotations" "metadata.?annotations" "status" "?status") | nindent 4 }}
     {{- include "topo.ownChanges" "request.resource.resource == 'pods' ? 'topo-updater' : 'topo-updater-webhook'" | nindent 4 }}
