@@ -6,7 +6,7 @@ from tests.support.webhook import Rig, avoiding, gpu_holder, waiting_pod
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
 from topo_updater.webhook.steering.demands import MAX_SHAPES
-from topo_updater.webhook.steering.nominator import MAX_TRIES
+from topo_updater.webhook.steering.node_choice import MAX_TRIES
 
 HOSTNAME = "kubernetes.io/hostname"
 OF_THE_APP = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "a"}}}
@@ -66,7 +66,19 @@ def test_a_pod_without_the_term_is_offered_every_node_in_the_end(rig):
     for name in names:
         rig.add_node(name)
     denied(rig, "pair", affinity={})
-    assert {rig.fail_binding("pair") for _ in range(100)} == names
+    for _ in range(80):
+        rig.clock.sleep(timings.NOMINATION_BACKOFF.longest)
+        rig.fail_binding("pair")
+    assert set(rig.nominations) == names
+
+
+def test_a_pod_that_never_goes_where_it_is_sent_rarely_keeps_that_room_from_others(rig):
+    rig.add_node("empty")
+    denied(rig, "pair", affinity={})
+    for _ in range(100):
+        rig.clock.sleep(10)
+        rig.fail_binding("pair")
+    assert 3 < len(rig.nominations) < 15
 
 
 def test_a_pod_that_waits_without_labels_is_sent_to_room_that_appears(rig):

@@ -146,6 +146,11 @@ class ClusterIndex:
         """A pod by `namespace/name`."""
         return self._pods.get(key)
 
+    def is_unchanged(self, pod: WatchedPod) -> bool:
+        """Whether a waiting pod is still at the version that it was read at."""
+        latest = self._pods.get(pod.key)
+        return latest is not None and latest.uid == pod.uid and latest.waiting == pod.waiting
+
     def pods_on(self, name: str) -> list[WatchedPod]:
         """The pods of a node or of NO_NODE, finished ones included."""
         with self._lock:

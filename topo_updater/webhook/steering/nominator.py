@@ -9,11 +9,10 @@ Every replica runs it. A write names the version of the pod that it was decided 
 write is stored, and none replaces what the scheduler has written meanwhile.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import structlog
-from xxhash import xxh32_intdigest
 
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.problems import explain_error
@@ -22,24 +21,19 @@ from topo_updater.runtime import Manager, RateLimiter, timings
 from topo_updater.webhook import metrics
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import WatchedPod
-from topo_updater.webhook.state.room import has_room, has_room_for_one
 from topo_updater.webhook.steering.demands import Demands
-from topo_updater.webhook.steering.node_search import NodeSearch
+from topo_updater.webhook.steering.node_choice import MAX_TRIES, NodeChoice
 from topo_updater.webhook.steering.pod_writes import write_nomination
-from topo_updater.webhook.steering.ranking import Ranking
 
 log = structlog.get_logger()
-MAX_TRIES = 3
-"""After so many nodes, the labels take over."""
 
 
-class _Write(NamedTuple):
-    """One of our writes. It counts until the watch brings a newer version of the pod."""
+class _Pause(NamedTuple):
+    """A time without nominations for one pod. Each keeps room from other pods, so a vain one must be rare."""
 
-    pod: WatchedPod
-    node_name: str
+    until: float
+    length: float
     failure: Finding | None = None
-    retry_at: float = float("inf")
 
 
 class Nominator:
@@ -51,41 +45,29 @@ class Nominator:
         self._informers = informers
         self._index = informers.index
         self._demands = demands
-        self._nodes_with_room = NodeSearch(informers.index, has_room_for_one)
+        self._choice = NodeChoice(informers.index)
         self._write_limiter = RateLimiter(self._clock, timings.NOMINATION_RATE)
-        self._writes: dict[str, _Write] = {}
+        self._pauses: dict[str, _Pause] = {}
         """The key is the pod's UID."""
         self._denials: dict[str, tuple[WatchedPod, float]] = {}
         """By UID, the pods that this replica has denied and that have not changed since, with the time."""
-        self._rankings: dict[Hashable, Ranking] = {}
-        self._without_room: set[Hashable] = set()
-        """The kinds of pod for which this pass has found no node."""
 
     def reconcile(self) -> float | None:
         """Makes one pass. It takes the pods in the scheduler's order."""
-        self._nodes_with_room.begin_pass()
+        self._choice.begin_pass()
         self._follow_denials()
         if self._informers.why_not_synced():
             return None
-        now = self._clock.now()
-        self._writes = {
-            uid: write
-            for uid, write in self._writes.items()
-            if self._index.pod(write.pod.key) == write.pod and write.retry_at > now
-        }
-        pods = [
-            pod for pod in self._index.waiting_pods() if _concerns_us(pod) and pod.uid not in self._writes
-        ]
-        try:
-            for pod in sorted(pods, key=_place_in_queue):
-                self._steer(pod)
-        finally:  # the limit on writes may end the pass
-            self._rankings.clear()
-            self._without_room.clear()
-        failures = [write.failure for write in self._writes.values() if write.failure]
+        protection = self._informers.protection()
+        pods = [pod for pod in self._index.waiting_pods() if _concerns_us(pod) and not protection.spares(pod)]
+        self._pauses = {pod.uid: self._pauses[pod.uid] for pod in pods if pod.uid in self._pauses}
+        unsent = [pod for pod in pods if not self._choice.was_sent(pod)]
+        for pod in sorted(unsent, key=_place_in_queue):
+            self._steer(pod)
+        failures = [pause.failure for pause in self._pauses.values() if pause.failure]
         self._findings.report("nominator", failures[:1])
-        # Neither a retry nor the end of a wait for some node's object is an event.
-        return timings.NOMINATION_RECHECK if pods or failures or self._denials else None
+        # Neither the end of a pause nor that of a wait for some node's object is an event.
+        return timings.NOMINATION_RECHECK if unsent or self._denials else None
 
     def _follow_denials(self) -> None:
         """A scheduler that does not report our denial in the pod's status can be steered only by labels."""
@@ -93,7 +75,7 @@ class Nominator:
         for pod in self._demands.take_denied_pods():
             self._denials.setdefault(pod.uid, (pod, now))
         for uid, (pod, denied_at) in list(self._denials.items()):
-            is_unreported = self._index.pod(pod.key) == pod and pod.waiting and not pod.waiting.denied_on
+            is_unreported = self._index.is_unchanged(pod) and pod.waiting and not pod.waiting.denied_on
             if is_unreported and now - denied_at < timings.DENIAL_REPORT_WAIT:
                 continue
             del self._denials[uid]
@@ -102,71 +84,51 @@ class Nominator:
 
     def _steer(self, pod: WatchedPod) -> None:
         assert pod.waiting
-        if not pod.waiting.denied_on:
-            self._write(pod, "")
+        if pod.steered_to and self._choice.has_room(pod.steered_to, pod):
             return
-        if pod.steered_to and self._has_room(pod.steered_to, pod):
-            return
+        pause = self._pauses.get(pod.uid)
+        is_paused = pause is not None and self._clock.now() < pause.until
         tried = self._index.names_of_nodes_left_by(pod.uid)
-        node_name = self._choose(pod, tried)
-        if node_name != pod.steered_to:
-            self._write(pod, node_name)
-        has_failed = pod.uid in self._writes and self._writes[pod.uid].failure
-        needs_labels = node_name in ("", *tried) or len(tried) >= MAX_TRIES or has_failed
-        if needs_labels and pod.has_term and pod.waiting.lacked_room:
+        node_name = self._choose(pod, tried) if pod.waiting.denied_on and not is_paused else ""
+        is_long_shot = node_name in tried or len(tried) >= MAX_TRIES
+        may_write = not (is_paused and pause and pause.failure)
+        is_written = may_write and node_name != pod.waiting.nominated_node and self._write(pod, node_name)
+        if is_written and node_name and is_long_shot:
+            self._pause(pod)
+        is_steered = is_written and node_name and not is_long_shot
+        if pod.has_term and pod.waiting.lacked_room and not is_steered:
             self._demands.note_unsteered(pod.shape)
 
     def _choose(self, pod: WatchedPod, tried: Sequence[str]) -> str:
-        """A node that has room, or an empty string. `tried` has the node that the pod has left last first."""
         assert pod.waiting
         if kept := pod.waiting.kept_node:
-            if self._has_room(kept, pod):
+            if self._choice.has_room(kept, pod):
                 return kept
             if (totals := self._index.read(kept).totals) and totals.preempted_uids():
                 return ""  # the pod waits there for the end of its victims
-        kind = (pod.waiting_kind(), pod.waiting.preferences_text, tuple(pod.labels.items()))
-        if kind in self._without_room:
-            return ""
-        names = [name for name in self._ranking(pod).names() if name not in tried]
-        if len(tried) >= MAX_TRIES:  # our order is of no use, so each try takes another
-            seed = xxh32_intdigest(pod.waiting.version.encode())
-            names.sort(key=lambda name: xxh32_intdigest(name.encode(), seed))
-        for node in self._nodes_with_room.find(pod, [*names, *reversed(tried)]):
-            if self._has_room(node.name, pod):
-                return node.name
-        self._without_room.add(kind)
-        return ""
+        return self._choice.choose(pod, tried)
 
-    def _ranking(self, pod: WatchedPod) -> Ranking:
-        assert pod.waiting
-        key = (pod.waiting_kind(), pod.waiting.preferences_text)
-        if key not in self._rankings:
-            ranking = self._rankings[key] = Ranking(self._index, pod, self._nodes_with_room.candidates(pod))
-            for write in self._writes.values():
-                ranking.note_nomination(write.pod, write.node_name)
-        return self._rankings[key]
-
-    def _has_room(self, node_name: str, pod: WatchedPod) -> bool:
-        unseen = [write.pod for write in self._writes.values() if write.node_name == node_name]
-        return has_room(self._index.read(node_name), pod, unseen)
-
-    def _write(self, pod: WatchedPod, node_name: str) -> None:
-        """Nominates the node, or with an empty name takes the nomination back."""
+    def _write(self, pod: WatchedPod, node_name: str) -> bool:
+        """An empty name takes the nomination back. Returns False for a failure."""
         self._write_limiter.acquire()
         try:
             is_stored = write_nomination(self._informers.client, pod, node_name)
         except ApiError as error:
             metrics.NOMINATIONS.labels("failed").inc()
-            finding = explain_error(error, "patch", "pods/status", "a denied pod is steered only by labels")
-            self._writes[pod.uid] = _Write(pod, "", finding, self._clock.now() + timings.NOMINATION_RETRY)
-            return
+            self._pause(pod, explain_error(error, "patch", "pods/status", "a pod is steered only by labels"))
+            return False
         # After a conflict, another replica has most likely nominated the same node.
-        self._writes[pod.uid] = _Write(pod, node_name)
-        for ranking in self._rankings.values():
-            ranking.note_nomination(pod, node_name)
+        self._choice.note_sent(pod, node_name)
         if is_stored:
             metrics.NOMINATIONS.labels("set" if node_name else "taken-back").inc()
             log.info("nominated" if node_name else "took a nomination back", pod=pod.key, node=node_name)
+        return True
+
+    def _pause(self, pod: WatchedPod, failure: Finding | None = None) -> None:
+        backoff = timings.NOMINATION_BACKOFF
+        earlier = self._pauses.get(pod.uid)
+        length = min(2 * earlier.length, backoff.longest) if earlier else backoff.first
+        self._pauses[pod.uid] = _Pause(self._clock.now() + length, length, failure)
 
 
 def _concerns_us(pod: WatchedPod) -> bool:
