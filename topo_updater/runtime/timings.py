@@ -162,6 +162,7 @@ EVICTION_SETTLE = 0.1  # the scheduler is quicker than our watch, so the preempt
 EVICTION_OTHER_TRY = 0.2  # for the victim of a try on another node to show; below half of EVICTION_HOLD
 EVICTION_HOLD = 0.5  # from 1.33 the scheduler tries again at once, and before that it stands still meanwhile
 EVICTION_HOLD_FOR_OBJECT = 1.5  # an earlier victim of the same preemption may have just ended
+EVICTION_HOLD_FOR_SIBLING = 1.2  # for another victim of the same try to be allowed and marked
 EVICTION_SECOND_LOOK = 1  # for the scheduler to find room that has just appeared on another node
 EVICTION_HELD_BINDING = 3  # for the answer to another pod's binding; few are held for longer
 EVICTION_AGAINST_BUDGET = 1  # for the scheduler to choose again, once a binding that it counted is denied

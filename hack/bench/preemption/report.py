@@ -63,7 +63,7 @@ def coverage(history: History) -> Counter[str]:
     counts["upgrades of a pool's daemons"] = sum(text == UPGRADE for _, text in history.notes)
     counts["upgrades of the replicas"] = sum(text == REPLICAS_UPGRADE for _, text in history.notes)
     counts["pods"] = len({pod.name for _, pod in history.changes})
-    counts["  that slept beside room, with no pod to wake them by"] = sum(
+    counts["  that the scheduler left asleep beside room"] = sum(
         cannot_be_woken(history, pod, since) for since, pod, _ in long_waits(history)
     )
     return counts

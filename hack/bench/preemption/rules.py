@@ -99,7 +99,14 @@ def _daemons_back_at(history: History, time: float) -> float:
 
 
 def cannot_be_woken(history: History, pod: Pod, since: float) -> bool:
-    """The manual's one exception: the pod's own anti-affinity matches no bound pod that holds a device."""
+    """Whether the scheduler may leave the pod asleep, where the webhook cannot help or is not the cause.
+
+    The first is a pod whose own anti-affinity matches no bound pod that holds a device. The second is a pod
+    without the term, which the scheduler does not wake for the end of a pod that kept it away.
+    """
+    is_avoided = any(other.away_from == pod.app for _, other in history.changes)
+    if is_avoided and not pod.size.gpus and pod.why_waiting == "Unschedulable":
+        return True
     pods = [pods for time, _, pods in history.replay() if time <= since + LAG][-1].values()
     return bool(pod.away_from) and not any(
         other.node and other.app == pod.away_from and other.size.gpus for other in pods
@@ -120,13 +127,26 @@ def preemptions(history: History) -> list[Preemption]:
     found: list[Preemption] = []
     latest: dict[tuple[str, str], Preemption] = {}
     for time, victim in evictions(history):
-        if preemptor := pods.get(history.preemptors.get(victim.name, "")):
+        if preemptor := _preemptor_of(history, victim, time, pods):
             key = (preemptor.name, victim.node)
             if key not in latest or _has_met_a_rival(history, latest[key], time):
                 latest[key] = Preemption(preemptor, victim.node)
                 found.append(latest[key])
             latest[key].victims.append((time, victim))
     return found
+
+
+def _preemptor_of(history: History, victim: Pod, time: float, pods: Pods) -> Pod | None:
+    """The scheduler's Event names the pod whose try got through first, which may be one that is over.
+
+    If that pod has a node by then, the eviction is judged for a pod that is nominated to the victim's node.
+    """
+    named = pods.get(history.preemptors.get(victim.name, ""))
+    view = history.views(named.name, time)[-1] if named else {}
+    if named and view[named.name].node:
+        nominees = (pod for pod in view.values() if pod.nominated == victim.node and not pod.node)
+        return next((pod for pod in nominees if pod.priority > victim.priority), named)
+    return named
 
 
 def has_started(history: History, preemption: Preemption) -> bool:

@@ -356,3 +356,10 @@ def test_a_pod_whose_binding_we_may_be_holding_is_not_evicted_before_our_answer(
     assert bench.evict("held") == "put-off"
     bench.clock.sleep(timings.BINDING_HOLD)
     assert bench.evict("held") == "skipped"
+
+
+def test_a_victim_follows_once_another_of_the_same_try_was_let_go(bench):
+    bench.wait("urgent", 4, status=NOMINATED)
+    bench.evict("small-1")
+    assert bench.labelled(after=0) == {"big-0", "small-0"}
+    assert bench.evict("small-0", meanwhile=(0.8, lambda: bench.preempt("big-0"))) == "allowed"

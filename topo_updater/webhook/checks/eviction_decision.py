@@ -156,12 +156,24 @@ def _after_objection(opinions: _Opinions, state: NodeState, facts: Facts) -> Dec
         patience = 0 if any(map(_is_critical, unexplained)) else timings.LABELS_TRUSTED
         return _deny_for(patience, unexplained, facts) or Decision("allowed")
 
-    hold = timings.EVICTION_HOLD_FOR_OBJECT if opinions.of_any(Opinion.UNSEEN) else timings.EVICTION_HOLD
+    hold = _time_for_news(opinions, state, facts)
     if hopeful := [*opinions.of_claimants(*_NOT_YET), *unexplained]:
         return _deny_with_patience(hopeful, facts, hold)
     if opinions.of_any(*_NOT_YET) and not is_claimed_by_objector:
         return _deny_with_patience([*opinions.of_any(*_NOT_YET), facts.victim], facts, hold)
     return Decision("in-vain", hold=timings.EVICTION_HOLD)
+
+
+def _time_for_news(opinions: _Opinions, state: NodeState, facts: Facts) -> float:
+    """For how long a denial is held, since news may yet turn it.
+
+    The reviews of one try's victims come a moment apart. So a later one may find the labels just old enough.
+    """
+    if opinions.of_any(Opinion.UNSEEN):
+        return timings.EVICTION_HOLD_FOR_OBJECT
+    digests = {pod.shape.digest for pod in opinions.of_any(Opinion.TOO_EARLY)} & facts.victim.blocks.keys()
+    is_one_of_several = any(len(state.labelled_uids(digest)) > 1 for digest in digests)
+    return timings.EVICTION_HOLD_FOR_SIBLING if is_one_of_several else timings.EVICTION_HOLD
 
 
 def _may_still_try(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
@@ -375,7 +387,9 @@ def _opinion_by_zones(
         return by_filters
     if not lets_it_in(blockers):
         return Opinion.IN_VAIN
-    if labelled - gone != blockers - gone or labels_age < timings.LABELS_SEEN:
+    # Once one labelled victim is gone, the others must follow, or it has died in vain.
+    has_begun = victim in labelled and bool(labelled & gone)
+    if labelled - gone != blockers - gone or (labels_age < timings.LABELS_SEEN and not has_begun):
         return Opinion.TOO_EARLY
     if victim in labelled or repel_each_other(pod, facts.victim) or not totals_take(labelled):
         return Opinion.NEEDED
