@@ -38,7 +38,8 @@ class Bench(Rig):
     def evict(self, victim, meanwhile=None, scheduler="default-scheduler"):
         async def ask():
             other = asyncio.create_task(later(*meanwhile)) if meanwhile else None
-            decision = await self.check.check(Eviction(self.index.pod(f"default/{victim}"), scheduler))
+            marked = replace(self.index.pod(f"default/{victim}"), is_preempted=True)
+            decision = await self.check.check(Eviction(marked, scheduler))
             assert other is None or other.done()
             return decision
 

@@ -13,6 +13,7 @@ objection lasts for ever, unless the eviction would be in vain for each pod that
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -325,7 +326,7 @@ def _breaks_a_budget_at_first_try(pod: WatchedPod, state: NodeState, facts: Fact
         return False
     if facts.put_off_for(pod.uid) >= timings.EVICTION_AGAINST_BUDGET:
         return False
-    victims = [facts.victim]
+    victims = [replace(facts.victim, is_preempted=False)]  # the review has it with the mark
     return bool(violating(victims, facts.protection.budgets.coverage(victims)))
 
 
