@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: help demo test test-long test-neighbours test-vm lint generate fuzz clean bench bench-controller bench-fleet bench-kubectl-topo \
 	bench-nrt-scheduler bench-slot-backlog bench-waves bench-webhook bench-karpenter explain object-agreement plan-agreement slot-agreement soak soak-webhook \
-	preemptions bench-burst bench-preemptor bench-failed-attempt bench-webhook-flood
+	preemptions bench-alignment bench-burst bench-preemptor bench-failed-attempt bench-webhook-flood
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-21s %s\n", $$1, $$2}' Makefile
@@ -60,6 +60,9 @@ bench-waves: $(READY) ## Bursts on four kubelets, with the webhook and with its 
 
 bench-webhook: $(READY) ## The webhook's cost with 500 and with 5,000 Nodes (16 GiB of memory)
 	$(BIN)/python -m hack.bench.webhook.scale $(ARGS)
+
+bench-alignment: $(READY) ## Waves under best-effort, with each way of aligning pods (root)
+	$(BIN)/python -m hack.bench.alignment $(ARGS)
 
 bench-burst: $(READY) ## How much later a burst of small pods starts with the webhook (root)
 	$(BIN)/python -m hack.bench.webhook.burst $(ARGS)

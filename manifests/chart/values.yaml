@@ -54,6 +54,8 @@ webhook:
     - gke.io/first-fit
     - gke.io/high-throughput-scheduler
     - gke.io/optimize-utilization-scheduler
+  alignment: preferred  # what a pod gets on a node under best-effort: preferred, required or none
+  audit: false  # changes nothing, and only reports what it would have done
   namespaceSelector: {}  # narrows the namespaces; kube-system and our own are always left out
   shelvePods: true  # keeps autoscalers from launching nodes for a pod that fits no zone of theirs
   port: 9443  # the API server must reach the pods on it

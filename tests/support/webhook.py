@@ -4,7 +4,7 @@ import threading
 from dataclasses import replace
 from itertools import count
 
-from tests.support.snapshots import group, holder, nrt_of, scene
+from tests.support.snapshots import STRICT, group, holder, nrt_of, scene
 from tests.support.virtual import FakeClock, World
 from tests.testbed.machine import GIB
 from tests.testbed.pods import GPU, limits, pod, unbound
@@ -20,9 +20,12 @@ from topo_updater.webhook.state.index import ClusterIndex
 from topo_updater.webhook.state.informers import WebhookInformers, lean_node
 from topo_updater.webhook.state.pod import WatchedPod, requests_and_shape
 from topo_updater.webhook.state.scope import Scope
+from topo_updater.webhook.steering.auditor import Auditor
 from topo_updater.webhook.steering.demands import Demands
+from topo_updater.webhook.steering.inbox import Inbox
 from topo_updater.webhook.steering.labeller import Labeller
 from topo_updater.webhook.steering.nominator import Nominator
+from topo_updater.webhook.steering.notifier import Notifier
 from topo_updater.webhook.steering.preemptors import PreemptorKeeper
 from topo_updater.webhook.steering.reporter import WaitReporter
 from topo_updater.webhook.steering.shelver import Shelver
@@ -115,7 +118,7 @@ class Index:
         self._objects[node]["metadata"] = self._metadata(node) | {"annotations": annotations}
         self.index.put_object(node, PublishedObject.of(self._objects[node]))
 
-    def run_pods(self, holders, priorities=None, node="node", **more):
+    def run_pods(self, holders, priorities=None, node="node", config=STRICT, **more):
         """Adds the node, with these pods admitted and published."""
         self.add_node(node, **more)
         for held in holders:
@@ -123,7 +126,7 @@ class Index:
             manifest = pod(held.name, limits(gpu=gpus))
             manifest["spec"] |= {"nodeName": node, "priority": (priorities or {}).get(held.name, 0)}
             self.put_pod(manifest, "Running")
-        self.publish(*holders, node=node)
+        self.publish(*holders, node=node, config=config)
 
     def put_pod(self, manifest, phase="Pending"):
         name = manifest["metadata"]["name"]
@@ -169,6 +172,7 @@ class Rig(Index):
         informers.are_watching = lambda: True
         super().__init__(informers.index, self.world.clock)
         self.demands = Demands(self.index)
+        self.inbox = inbox = Inbox()
         self.is_registered = Value(True)
         self.labeller = labeller = Labeller(self.world.manager, informers, self.demands, self.is_registered)
         changes = (self.index.changed, informers.changed, self.is_registered, self.selector)
@@ -176,14 +180,17 @@ class Rig(Index):
         self.world.manager.add("keeper of preemptors", PreemptorKeeper(informers), *changes)
         self.world.manager.add(
             "nominator",
-            Nominator(self.world.manager, informers, self.demands),
+            Nominator(self.world.manager, informers, self.demands, inbox),
             *changes,
-            self.demands.changed,
+            inbox.denied_pods.changed,
+            inbox.questions.changed,
         )
         self.world.manager.add(
             "reporter", WaitReporter(informers), *changes, informers.refused_labels.current
         )
         self.world.manager.add("waker", Waker(informers), *changes)
+        self.world.manager.add("notifier", Notifier(self.world.client, inbox.notices), inbox.notices.changed)
+        self.world.manager.add("auditor", Auditor(informers, inbox), inbox.audited.changed)
         shelver = Shelver(self.world.manager, informers, self.is_registered)
         self.world.manager.add("shelver", shelver, *changes)
         self.writes = 0

@@ -3,7 +3,7 @@
 import select
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -35,6 +35,7 @@ class Webhooks:
         has_balancer: bool = True,
         patience: float = 60,
         program: Path = TOPO_UPDATER,
+        flags: Sequence[str] = (),
     ) -> None:
         """Without the balancer, whose delay would spoil a timing, the first replica gets every request."""
         self._bed = bed
@@ -49,7 +50,7 @@ class Webhooks:
             command = [
                 *(program, "webhook", f"--kubeconfig={kubeconfig or bed.admin_kubeconfig}"),
                 *(f"--url=https://127.0.0.1:{self.port}", f"--https-port={https_port}"),
-                *(f"--port={port}", "--bind-address=127.0.0.1"),
+                *(f"--port={port}", "--bind-address=127.0.0.1", *flags),
             ]
             self.replicas.append(Exporter(bed.launcher, command, port=port))
 

@@ -56,17 +56,17 @@ class NodeKind(NamedTuple):
 
     def zone_bound_part(self, shape: Shape) -> Shape:
         """The shape without the resources that kubelet takes from any zone if it must."""
-        if self.config.policy in STRICT_POLICIES:
+        if self._is_strict(shape.requests.must_be_aligned):
             return shape
         from_anywhere = {name for name in shape.requests.total() if is_extended(name)}
         if FULL_PCPUS_ONLY not in self.config.options:
             from_anywhere.add("cpu")
         return Shape.of(shape.requests.without_resources(from_anywhere))
 
-    def may_refuse_any(self) -> bool:
-        """Whether `may_refuse` holds for some shape."""
+    def may_refuse_any(self, *, must_be_aligned: bool = False) -> bool:
+        """Whether `may_refuse` holds for some shape that has this wish."""
         may_misalign = self.has_several_zones or bool(self.unevenly_placed)
-        is_strict = may_misalign and self.config.policy in STRICT_POLICIES
+        is_strict = may_misalign and self._is_strict(must_be_aligned)
         return is_strict or "memory" in self.aligned or FULL_PCPUS_ONLY in self.config.options
 
     def may_refuse(self, shape: Shape) -> bool:
@@ -82,13 +82,18 @@ class NodeKind(NamedTuple):
         is_fractional = any(container.has_fractional_memory for container in shape.requests.containers)
         if "memory" in total and is_fractional:
             return True
-        if self.config.policy in STRICT_POLICIES and not self.unevenly_placed.isdisjoint(total):
+        if self._is_strict(shape.requests.must_be_aligned) and not self.unevenly_placed.isdisjoint(total):
             return True
         if not self.has_several_zones:
             return False
         if any(map(is_memory, total)):
             return True
-        if self.config.policy not in STRICT_POLICIES:
+        if not self._is_strict(shape.requests.must_be_aligned):
             return False
         aligned_together = [total] if self.config.scope == "pod" else [part.amounts for part in taken]
         return any(sum(amounts.values()) > 1 for amounts in aligned_together)
+
+    def _is_strict(self, must_be_aligned: bool) -> bool:
+        return self.config.policy in STRICT_POLICIES or (
+            must_be_aligned and self.config.policy == "best-effort"
+        )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Set
 from dataclasses import replace
 from typing import NamedTuple
 
+from topo_updater.admission.alignment import refusing_a_split
 from topo_updater.admission.allocation_state import AllocationState
 from topo_updater.admission.budget import Budget
 from topo_updater.admission.decision import Rejection, UndecidedError, bounded
@@ -25,9 +26,14 @@ class Repetition(NamedTuple):
     """None if they admit as many as were asked for."""
 
 
-def states_with(machine: MachineState, bound: Iterable[PodRequests], budget: Budget) -> set[AllocationState]:
-    """The states that may follow once kubelet has decided on these pods. Raises UndecidedError."""
-    varied = _varied(machine, pins_memory=True)
+def states_with(
+    machine: MachineState, bound: Iterable[PodRequests], budget: Budget, *, for_alignment: bool = False
+) -> set[AllocationState]:
+    """The states that may follow once kubelet has decided on these pods. Raises UndecidedError.
+
+    `for_alignment` says that a later pod must be aligned, so that the zones matter under `best-effort` too.
+    """
+    varied = _varied(refusing_a_split(machine) if for_alignment else machine, pins_memory=True)
     states = {AllocationState.of(machine)}
     for requests in bound:
         admission = Admission(requests, machine, budget, varied)
@@ -40,10 +46,12 @@ def states_with(machine: MachineState, bound: Iterable[PodRequests], budget: Bud
     return states
 
 
-def machines_with(machine: MachineState, bound: Iterable[PodRequests], budget: Budget) -> list[MachineState]:
+def machines_with(
+    machine: MachineState, bound: Iterable[PodRequests], budget: Budget, *, for_alignment: bool = False
+) -> list[MachineState]:
     """`states_with`, with each state as a machine. Raises UndecidedError."""
     machines = []
-    for state in states_with(machine, bound, budget):
+    for state in states_with(machine, bound, budget, for_alignment=for_alignment):
         pools = {name: replace(pool, free=state.free(name)) for name, pool in machine.pools.items()}
         machines.append(
             replace(machine, pools=pools, memory_groups=state.memory_groups, free_cpus=state.free_cpus)
@@ -55,6 +63,8 @@ def admit_repeatedly(
     requests: PodRequests, machine: MachineState, states: Set[AllocationState], most: int, budget: Budget
 ) -> Repetition:
     """Counts up to `most` pods, starting from any of the states. A refusal in any state ends the count."""
+    if requests.must_be_aligned:
+        machine = refusing_a_split(machine)
     varied = _varied(machine, pins_memory=requests.guaranteed)
     if _counting_cpus_is_enough(requests, machine, varied):
         machine = replace(machine, cpu_topology=None)

@@ -37,10 +37,16 @@ class Shape:
             requests.guaranteed,
             requests.pod_level,
             *(container.name for container in containers if container.has_fractional_memory),
+            *(["aligned"] if requests.must_be_aligned else []),
         ]
         # A tenant must not be able to make up a pod that has the digest of another's.
         digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()
-        aligned = PodRequests(tuple(containers), requests.guaranteed, requests.pod_level)
+        aligned = PodRequests(
+            tuple(containers),
+            requests.guaranteed,
+            requests.pod_level,
+            must_be_aligned=requests.must_be_aligned,
+        )
         return cls(digest[:_DIGEST_LENGTH], aligned)
 
 

@@ -15,6 +15,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from topo_updater.admission import pod_level, versions
+from topo_updater.admission.alignment import refusing_a_split
 from topo_updater.admission.allocation_state import AllocationState
 from topo_updater.admission.budget import MAX_CONTAINERS, Budget, steps_to_serve
 from topo_updater.admission.cpu_topology import BY_UNCORE_CACHE
@@ -98,6 +99,8 @@ class Admission:
         if len(requests.containers) > MAX_CONTAINERS:
             raise UndecidedError(f"the pod has more than the model's limit of {MAX_CONTAINERS} containers")
         budget.spend(len(requests.containers))
+        if requests.must_be_aligned:
+            machine = refusing_a_split(machine)
         self._requests = requests
         self._budget = budget
         self._varied = varied

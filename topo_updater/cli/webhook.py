@@ -6,6 +6,7 @@ import resource
 import sys
 from urllib.parse import urlsplit
 
+from topo_updater.admission.alignment import Alignment
 from topo_updater.cli.flags import Command, Options
 from topo_updater.cluster.client import Client
 from topo_updater.parsing.errors import BadInputError
@@ -14,7 +15,7 @@ from topo_updater.parsing.text import quoted
 from topo_updater.runtime import Clock, Manager, timings
 from topo_updater.runtime.malloc import tune_malloc
 from topo_updater.runtime.server import listen
-from topo_updater.settings import Flag, Settings, number_from
+from topo_updater.settings import Flag, OneOf, Settings, number_from
 
 _DEFAULT_HTTPS_PORT = 9443
 _OPEN_FILES = 4096
@@ -59,6 +60,8 @@ COMMAND = Command(
         Flag("namespace", _dns_label, "topo-updater", "where its Secret, its Service and the daemons are"),
         Flag("name", _dns_label, "topo-updater-webhook", "of its Secret, its Service and its configurations"),
         Flag("schedulers", _names, ",".join(DEFAULT_SCHEDULERS), "act on the pods of these schedulers"),
+        Flag("alignment", OneOf(*Alignment), "preferred", "what a pod gets on a node under best-effort"),
+        Flag("audit", parse_bool, "false", "change nothing, and only report what would have been done"),
         Flag("uninstall", parse_bool, "false", "remove both configurations and all labels, and exit"),
         Flag("dry-run", parse_bool, "false", "with --uninstall, only say how many waiting pods would fail"),
     ),
@@ -79,6 +82,8 @@ def main(settings: Settings, options: Options) -> int:
     from topo_updater.webhook.tls.configurations import Endpoint
     from topo_updater.webhook.uninstall import forecast, uninstall
 
+    if settings.no_publish:
+        raise BadInputError("--no-publish is for the daemon; give --audit for a webhook that changes nothing")
     if options.dry_run and not options.uninstall:
         raise BadInputError("--dry-run needs --uninstall")
     if options.uninstall:
@@ -96,6 +101,11 @@ def main(settings: Settings, options: Options) -> int:
     else:
         port = options.https_port or _DEFAULT_HTTPS_PORT
         listener = listen(settings.bind_address, port, "--https-port or --bind-address")
-    scope = Scope(own_namespace=options.namespace, schedulers=options.schedulers)
+    scope = Scope(
+        own_namespace=options.namespace,
+        schedulers=options.schedulers,
+        alignment=Alignment(options.alignment),
+        is_audit=options.audit,
+    )
     Webhook(settings, Manager(Clock()), endpoint, scope, listener).run()
     os._exit(0)  # threads that wait on a watch must not delay or spoil the exit

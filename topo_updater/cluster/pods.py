@@ -11,6 +11,13 @@ DAEMON_NAMESPACE = "topo-updater"
 """Where the manifests put the daemons."""
 _DAEMON_LABEL = ("app.kubernetes.io/name", "topo-updater")
 _EXPORTERS = ("topo-updater", "nfd-topology-updater", "resource-topology-exporter")
+_SET_BY_THE_WEBHOOK = ("blocks.topo-updater.io/", "topo-updater.io/shelved")
+_GANG_KEYS = (
+    "scheduling.x-k8s.io/pod-group",
+    "pod-group.scheduling.sigs.k8s.io",
+    "scheduling.k8s.io/group-name",
+    "kueue.x-k8s.io/pod-group-name",
+)
 
 
 def is_admitted(pod: Pod) -> bool:
@@ -126,9 +133,9 @@ def start_time(pod: Pod) -> str:
 
 
 def shared_labels(pod: Pod) -> Mapping[str, str]:
-    """The pod's labels without ours, in a mapping that the pods of one workload share."""
+    """The pod's labels without those that the webhook sets, in a mapping that equal pods share."""
     labels = pod["metadata"].get("labels") or {}
-    return _shared(tuple(label for label in labels.items() if "topo-updater.io/" not in label[0]))
+    return _shared(tuple(label for label in labels.items() if not label[0].startswith(_SET_BY_THE_WEBHOOK)))
 
 
 @lru_cache(maxsize=1024)
@@ -138,3 +145,22 @@ def _shared(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
 
 def _status(pod: Pod) -> Mapping[str, Any]:
     return pod.get("status") or {}
+
+
+def is_in_a_gang(pod: Pod) -> bool:
+    """Whether the pod starts together with others, by the scheduler's own gangs, coscheduling or Kueue."""
+    metadata = pod["metadata"]
+    keys = {*(metadata.get("labels") or ()), *(metadata.get("annotations") or ())}
+    return any(map(pod["spec"].get, ("workloadRef", "schedulingGroup"))) or not keys.isdisjoint(_GANG_KEYS)
+
+
+def has_claims_of_its_own(pod: Pod) -> bool:
+    """Whether the scheduler sets up DRA devices or an ephemeral volume for the node that it chooses."""
+    volumes = pod["spec"].get("volumes") or ()
+    return bool(pod["spec"].get("resourceClaims")) or any("ephemeral" in volume for volume in volumes)
+
+
+def volume_claim_names(pod: Pod) -> tuple[str, ...]:
+    """The PersistentVolumeClaims that the pod names."""
+    claims = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes") or ())
+    return tuple(claim["claimName"] for claim in claims if claim)

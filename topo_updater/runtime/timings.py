@@ -148,6 +148,9 @@ CLAIM_POLL = 10  # while a NodeClaim waits, since its getting older is no event
 # The webhook. The API server gives it 2 s for a new pod, 5 s for a binding, and 3 s for an eviction.
 BINDING_HOLD = 3  # then the binding is denied; a starved machine has needed most of a second more
 BINDING_CALL = 2  # for a call to the API server, after which the binding is allowed
+ALIGNMENT_HOLD = 0.7  # behind earlier pods, for one that only prefers alignment
+ALIGNMENT_SEARCH = 0.7  # for another node; two denials cost that pod 3 s more
+ALIGNMENT_SEARCH_LATEST = 1.5
 CHECK_POLL = 0.01  # only the first binding in a node's queue looks, and only into memory
 POD_WATCH_WAIT = 1  # for our watch to bring a pod that the scheduler has seen
 NOMINATION_WAIT = 1  # from a victim's deletion until the scheduler has nominated its preemptor

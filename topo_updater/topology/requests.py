@@ -43,6 +43,8 @@ class PodRequests:
     pod_level: Amounts = field(default_factory=dict)
     """The requests of `spec.resources`, with the API server's defaults."""
     overhead: Amounts = field(default_factory=dict)
+    must_be_aligned: bool = False
+    """Whether a split over zones under `best-effort` counts as a refusal. kubelet knows nothing of this."""
 
     def total(self) -> dict[str, int]:
         """What counts against the Node's allocatable."""

@@ -7,7 +7,7 @@ import structlog
 
 from topo_updater import __version__
 from topo_updater.cluster.client import Client
-from topo_updater.runtime import Manager, timings
+from topo_updater.runtime import Manager, Value, timings
 from topo_updater.runtime.metrics import REGISTRY
 from topo_updater.runtime.server import Server
 from topo_updater.settings import Settings
@@ -16,9 +16,12 @@ from topo_updater.webhook.metrics import Gauges
 from topo_updater.webhook.server.admission import AdmissionServer
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.scope import Scope
+from topo_updater.webhook.steering.auditor import Auditor
 from topo_updater.webhook.steering.demands import Demands
+from topo_updater.webhook.steering.inbox import Inbox
 from topo_updater.webhook.steering.labeller import Labeller
 from topo_updater.webhook.steering.nominator import Nominator
+from topo_updater.webhook.steering.notifier import Notifier
 from topo_updater.webhook.steering.preemptors import PreemptorKeeper
 from topo_updater.webhook.steering.reporter import WaitReporter
 from topo_updater.webhook.steering.shelver import Shelver
@@ -58,28 +61,11 @@ class Webhook:
 
         self._informers = informers = WebhookInformers(client, scope, registrar.namespace_selector)
         informers.start(manager)
-        changed = informers.index.changed
         demands = Demands(informers.index)
-        labeller = Labeller(manager, informers, demands, registrar.is_registered)
-        changes = (changed, informers.changed, registrar.is_registered, registrar.namespace_selector)
-        manager.add("labeller", labeller, *changes, demands.changed, rest=timings.LABELLER_REST)
-        nominator = Nominator(manager, informers, demands)
-        manager.add(
-            "nominator", nominator, changed, informers.changed, demands.changed, rest=timings.NOMINATOR_REST
-        )
-        shelver = Shelver(manager, informers, registrar.is_registered)
-        manager.add("shelver", shelver, *changes, rest=timings.SLOW_LOOP_REST)
-        manager.add("keeper of preemptors", PreemptorKeeper(informers), *changes, rest=timings.PREEMPTOR_REST)
-        manager.add("waker", Waker(informers), changed, informers.changed, rest=timings.SLOW_LOOP_REST)
-        manager.add(
-            "reporter of waiting pods",
-            WaitReporter(informers),
-            changed,
-            informers.refused_labels.current,
-            rest=timings.SLOW_LOOP_REST,
-        )
+        inbox = Inbox()
+        _add_steering(manager, informers, registrar, demands, inbox)
 
-        reviews = Reviews(informers, demands, ThreadPoolExecutor(_MODEL_THREADS))
+        reviews = Reviews(informers, demands, inbox, ThreadPoolExecutor(_MODEL_THREADS))
         self._server = AdmissionServer(
             listener, registrar.to_serve, believed.paths, reviews.readers, manager.clock
         )
@@ -124,3 +110,27 @@ class Webhook:
         if not self._registrar.is_trusted:
             return "the API server does not have the certificate yet"
         return None
+
+
+def _add_steering(
+    manager: Manager, informers: WebhookInformers, registrar: Registrar, demands: Demands, inbox: Inbox
+) -> None:
+    """In an audit, the labeller and the shelver only take back what an earlier run has left."""
+    is_audit = informers.scope.is_audit
+    may_label = Value[bool | None](False) if is_audit else registrar.is_registered
+    changed = informers.index.changed
+    changes = (changed, informers.changed, may_label, registrar.namespace_selector)
+    labeller = Labeller(manager, informers, demands, may_label)
+    manager.add("labeller", labeller, *changes, demands.changed, rest=timings.LABELLER_REST)
+    manager.add("shelver", Shelver(manager, informers, may_label), *changes, rest=timings.SLOW_LOOP_REST)
+    manager.add("notifier", Notifier(informers.client, inbox.notices), inbox.notices.changed)
+    if is_audit:
+        manager.add("auditor", Auditor(informers, inbox), inbox.audited.changed)
+        return
+    nominator = Nominator(manager, informers, demands, inbox)
+    from_checks = (inbox.denied_pods.changed, inbox.questions.changed)
+    manager.add("nominator", nominator, *changes, *from_checks, rest=timings.NOMINATOR_REST)
+    manager.add("keeper of preemptors", PreemptorKeeper(informers), *changes, rest=timings.PREEMPTOR_REST)
+    manager.add("waker", Waker(informers), *changes, rest=timings.SLOW_LOOP_REST)
+    refusals = informers.refused_labels.current
+    manager.add("reporter", WaitReporter(informers), changed, refusals, rest=timings.SLOW_LOOP_REST)

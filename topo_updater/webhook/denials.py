@@ -11,6 +11,7 @@ _TRIED_AGAIN = "the pod is tried again"
 _DENIED_NODE = re.compile(
     r"(?:kubelet on|the zones of|the room on) (\S+)|(\S+) (?:has not shown|is still admit)"
 )
+_ALIGNED_ELSEWHERE = "Another node would align it"
 _ANY_NODE = "(unbound)"
 """No node has such a name. It still tells the replicas that an older scheduler has left the pod asleep."""
 _KEPT_ROOM = re.compile(r"It keeps its room on (\S+) meanwhile")
@@ -31,6 +32,16 @@ def node_of_denied_binding(message: str) -> str:
     """The node to which we have denied the pod's last binding, or an empty string."""
     match = _DENIED_NODE.search(message) if lacked_room(message) or _TRIED_AGAIN in message else None
     return (match[1] or match[2]) if match else ""
+
+
+def better_elsewhere(cause: str) -> str:
+    """The denial of a binding that kubelet would split, while another node would align the pod."""
+    return f"{cause}. {_ALIGNED_ELSEWHERE}; {_TRIED_AGAIN}"
+
+
+def was_to_be_split(message: str) -> bool:
+    """Whether a condition's message has that denial."""
+    return _ALIGNED_ELSEWHERE in message
 
 
 def no_object_yet(node_name: str) -> str:

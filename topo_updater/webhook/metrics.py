@@ -32,21 +32,24 @@ TERMS = counter("topo_updater_webhook_terms_total", "New pods that were given th
 NOMINATIONS = counter(
     "topo_updater_webhook_nominations_total", "Writes of a denied pod's nominated node.", ["result"]
 )
+AUDIT = counter("topo_updater_webhook_audit_total", "What an audit would have done.", ["would"])
 LABEL_WRITES = counter("topo_updater_webhook_label_writes_total", "Writes of a pod's labels.")
 LABEL_ERRORS = counter("topo_updater_webhook_label_errors_total", "Writes of a pod's labels that failed.")
 
 # An alert on a rate needs a series that starts at 0.
-for result in ("skipped", "fits", "unknown", "refused", "reserved", "busy"):
+for result in ("skipped", "fits", "unknown", "split", "refused", "reserved", "busy", "steered"):
     BINDINGS.labels(result)
 for result in ("skipped", "allowed", "unknown", "put-off", "in-vain"):
     EVICTIONS.labels(result)
 for result in ("set", "taken-back", "failed"):
     NOMINATIONS.labels(result)
+for action in ("add-term", "deny", "steer", "let-split"):
+    AUDIT.labels(action)
 for cause in ("bad-request", "internal"):
     ERRORS.labels(cause)
 for reason in ("not-the-api-server", "too-many-strangers", "busy"):
     TURNED_AWAY.labels(reason)
-for reason in ("api-server", "model", "no-object", "no-term", "stale", "unusable-object"):
+for reason in ("api-server", "model", "no-object", "no-term", "stale", "time", "unusable-object"):
     UNKNOWN.labels(reason)
 
 
@@ -69,6 +72,11 @@ class Gauges(Collector):
         yield gauge("webhook_labels", "Labels on blocking pods.", {(): labels})
         waiting = len(self.index.steered_pods())
         yield gauge("webhook_waiting_pods", "Pods with the term that are not bound.", {(): waiting})
+        yield gauge(
+            "webhook_longest_wait_seconds",
+            "The age of the oldest pod that waits for a zone.",
+            {(): self._longest_wait()},
+        )
         shelved = len(self.index.tally.shelved_pods())
         yield gauge("webhook_shelved_pods", "Pods that fit no zone of a launched node.", {(): shelved})
         if certificate := self.certificate.value:
@@ -77,3 +85,13 @@ class Gauges(Collector):
                 "When the certificate that it serves expires.",
                 {(): certificate.expires_at},
             )
+
+    def _longest_wait(self) -> float:
+        """A pod counts if we have denied it for lack of room, or if its shape has a blocking pod."""
+        labelled = self.index.tally.labelled_shapes()
+        times = [
+            pod.waiting.created
+            for pod in self.index.waiting_pods()
+            if pod.waiting and (pod.waiting.lacked_room or (pod.has_term and pod.shape.digest in labelled))
+        ]
+        return self.manager.clock.age(min(times)) if times else 0

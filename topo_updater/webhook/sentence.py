@@ -1,10 +1,11 @@
 """Says in one sentence which zone lacks what. Its reader is the pod's owner, so it names no other pod."""
 
+from topo_updater.admission.alignment import ALIGNMENT_LABEL, Alignment
 from topo_updater.admission.causes import cause_of, short_resources
 from topo_updater.admission.decision import Rejection
 from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.admission.node_view import NO_USAGE
-from topo_updater.parsing.text import printable
+from topo_updater.parsing.text import printable, quoted
 from topo_updater.topology.requests import PodRequests
 from topo_updater.topology.usage import amount_text, zone_name
 from topo_updater.webhook.state.node_state import NodeState
@@ -15,7 +16,7 @@ _MAX_LENGTH = 800
 
 
 def why_refused(state: NodeState, requests: PodRequests, rejection: Rejection) -> str:
-    """Says why kubelet would refuse the pod, without a full stop."""
+    """Says why kubelet would refuse or split the pod, without a full stop."""
     machine = state.machines(requests.total())[0]
     shortages = list(short_resources(rejection, machine, NO_USAGE))
     lacks = []
@@ -27,9 +28,8 @@ def why_refused(state: NodeState, requests: PodRequests, rejection: Rejection) -
     details = f" ({', '.join(lacks)})" if lacks else ""
     cause = cause_of(rejection, requests, machine, shortages)
     first_sentence, full_stop, advice = cause.partition(". ")
-    text = (
-        f"kubelet on {state.name} would refuse the pod, because {first_sentence}{details}{full_stop}{advice}"
-    )
+    fate = "split the pod over its zones" if state.is_split(rejection) else "refuse the pod"
+    text = f"kubelet on {state.name} would {fate}, because {first_sentence}{details}{full_stop}{advice}"
     return printable(text, _MAX_LENGTH)
 
 
@@ -51,4 +51,20 @@ def why_not_labelled(node: NodeTotals, cause: str) -> str:
         f"No NUMA zone of {node.name} has room for the pod, and topo-updater cannot label the pods in its "
         f"way ({cause}). The pod starts when some node has room, but no autoscaler launches one for it. "
         f"Ask an administrator to allow the labels that start with {BLOCKS_PREFIX} on running pods."
+    )
+
+
+def why_it_runs_split(cause: str, obstacle: str) -> str:
+    """The Event for a pod that only prefers alignment."""
+    return (
+        f"{cause}. The pod runs there all the same, since {obstacle}. To make such a pod wait for aligned "
+        f"room, give it the label {ALIGNMENT_LABEL}: required."
+    )
+
+
+def why_label_is_wrong(value: str, default: Alignment) -> str:
+    """The Event for a wrong value of the label, on the pod or on its namespace."""
+    return (
+        f"The label {ALIGNMENT_LABEL} of the pod or its namespace has the value {quoted(value)}, so the "
+        f"default {default} is used. Write preferred, required or none."
     )

@@ -31,6 +31,11 @@ def has_term_for(spec: Mapping[str, Any], digest: str) -> bool:
     return BLOCKS_PREFIX + digest in map(_avoided_label, _required_terms(spec))
 
 
+def has_any_term(spec: Mapping[str, Any]) -> bool:
+    """Whether a PodSpec has the term of some shape."""
+    return any(_avoided_label(term).startswith(BLOCKS_PREFIX) for term in _required_terms(spec))
+
+
 def repels_shelved_pods(spec: Mapping[str, Any]) -> bool:
     """Whether a PodSpec has the term that the chart gives the replicas."""
     return SHELVED_LABEL in map(_avoided_label, _required_terms(spec))

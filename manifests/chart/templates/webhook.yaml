@@ -104,6 +104,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces, nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, list, watch, patch]}
@@ -195,6 +196,12 @@ spec:
             - --namespace={{ $.Release.Namespace }}
             {{- with .schedulers }}
             - {{ printf "--schedulers=%s" (join "," .) | quote }}
+            {{- end }}
+            {{- with .alignment }}
+            - --alignment={{ . }}
+            {{- end }}
+            {{- if .audit }}
+            - --audit
             {{- end }}
             - --https-port={{ .port | default 9443 }}
             - --port={{ $.Values.port }}

@@ -23,7 +23,7 @@ class Bench(Rig):
     def __init__(self):
         super().__init__()
         self.add_node()
-        self.check = BindingCheck(self.informers, self.demands, MODEL_THREADS)
+        self.check = BindingCheck(self.informers, self.inbox, MODEL_THREADS)
         self.world.client.call = self._serve
         self.calls = []
         self.fault = None

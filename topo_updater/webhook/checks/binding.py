@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import structlog
 
+from topo_updater.admission.alignment import Alignment
 from topo_updater.cluster.client import ApiError, Json
 from topo_updater.cluster.objects import FIELD_MANAGER
 from topo_updater.fleet.belief import Standing
@@ -21,16 +22,18 @@ from topo_updater.webhook.checks.binding_decision import (
     Decision,
     Facts,
     Step,
-    busy,
     decide,
     is_exempt,
     node_kept_after,
     screen,
+    when_time_is_up,
+    why_it_cannot_move,
 )
 from topo_updater.webhook.checks.first_seen import FirstSeen
+from topo_updater.webhook.sentence import why_it_runs_split, why_label_is_wrong
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import WatchedPod
-from topo_updater.webhook.steering.demands import Demands
+from topo_updater.webhook.steering.inbox import RUNS_SPLIT, WRONG_ALIGNMENT, AuditedBinding, Inbox
 
 log = structlog.get_logger()
 _CUT_OFF = Decision("unknown", "api-server")
@@ -50,12 +53,12 @@ class Binding(NamedTuple):
 class BindingCheck:
     """The check lives on the server's event loop, where a binding that is held costs no thread."""
 
-    def __init__(self, informers: WebhookInformers, demands: Demands, model_threads: Executor) -> None:
+    def __init__(self, informers: WebhookInformers, inbox: Inbox, model_threads: Executor) -> None:
         self._informers = informers
         self._index = informers.index
         self._client = informers.client
         self._clock = informers.client.clock
-        self._demands = demands
+        self._inbox = inbox
         self._model_threads = model_threads
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._denied_pods = FirstSeen()
@@ -77,7 +80,14 @@ class BindingCheck:
         pod = None if binding.is_dry_run else await self._find_pod(binding)
         if pod is None or is_exempt(pod):
             return SKIPPED
-        step = screen(self._facts(pod, binding.node_name))
+        self._check_label(pod)
+        facts = self._facts(pod, binding.node_name, deadline)
+        if self._informers.scope.is_audit:
+            self._inbox.audited.put(
+                AuditedBinding(facts.pod, binding.node_name, facts.reading, facts.prefers_alignment)
+            )
+            return SKIPPED
+        step = screen(facts)
         if step and step.action is Action.ANSWER:
             decision = step.decision
         else:
@@ -94,21 +104,27 @@ class BindingCheck:
             async with asyncio.timeout_at(deadline):
                 await self._wait_for_watch(pod)
                 async with queue:
-                    return await self._take_steps(pod, node_name)
+                    return await self._take_steps(pod, node_name, deadline)
         except TimeoutError:
             if not (await is_connected or self._index.object_version(node_name) != first_version):
                 return _CUT_OFF
-            step = screen(self._facts(pod, node_name))
-            return step.decision if step else busy(node_name)
+            return when_time_is_up(self._facts(pod, node_name, deadline))
         finally:
             is_connected.cancel()
 
-    async def _take_steps(self, pod: WatchedPod, node_name: str) -> Decision:
+    async def _take_steps(self, pod: WatchedPod, node_name: str, deadline: float) -> Decision:
         loop = asyncio.get_running_loop()
         while True:
-            facts = self._facts(pod, node_name)
+            facts = self._facts(pod, node_name, deadline)
             step = await loop.run_in_executor(self._model_threads, decide, facts)
+            obstacle = ""
+            if step.action is Action.SEEK_ALIGNMENT:
+                other_node, obstacle = await self._seek_alignment(facts)
+                if other_node:
+                    return Decision("steered", step.decision.detail, other_node)
             if await self._stands(step, facts):
+                if obstacle:
+                    self._inbox.tell_owner(pod, RUNS_SPLIT, why_it_runs_split(step.decision.detail, obstacle))
                 return step.decision
             await asyncio.sleep(timings.CHECK_POLL)
 
@@ -118,7 +134,7 @@ class BindingCheck:
             if facts.reading.standing is Standing.MISSING and facts.reading.totals:
                 self._awaited_nodes.note(facts.reading.totals.node.uid, facts.now)
             return False
-        if step.action is Action.RECORD:
+        if step.action in (Action.RECORD, Action.SEEK_ALIGNMENT):
             assert step.record
             return await self._write_record(facts.node_name, step.record)
         if step.action is Action.CONFIRM:
@@ -127,11 +143,43 @@ class BindingCheck:
                 return False
         if step.decision.result == "refused":
             self._denied_pods.note(facts.pod.uid, facts.now)
-            self._demands.note_denied_binding(facts.pod)
+            self._inbox.note_denied_binding(facts.pod)
         return True
 
-    def _facts(self, pod: WatchedPod, node_name: str) -> Facts:
-        pod = self._watched(pod.key, pod.uid) or pod
+    async def _seek_alignment(self, facts: Facts) -> tuple[str, str]:
+        """Returns a node that would align the pod, or else why the pod stays."""
+        pod = facts.pod
+        if obstacle := why_it_cannot_move(facts, len(self._index.names_of_nodes_left_by(pod.uid))):
+            return "", obstacle
+        try:
+            async with asyncio.timeout(timings.ALIGNMENT_SEARCH):
+                if not await self._has_only_shared_volumes(pod):
+                    return "", "it has a volume that other nodes may not reach"
+                node_name = await asyncio.wrap_future(self._inbox.ask_for_aligned_room(pod, facts.node_name))
+        except TimeoutError:
+            return "", "no other node was found in time"
+        return node_name, "no other node has aligned room for it"
+
+    async def _has_only_shared_volumes(self, pod: WatchedPod) -> bool:
+        assert pod.waiting
+        for name in pod.waiting.claim_names:
+            path = f"/api/v1/namespaces/{quote(pod.namespace, '')}/persistentvolumeclaims/{quote(name, '')}"
+            try:
+                claim = await self._call("GET", path)
+            except ApiError:
+                return False
+            if not {"ReadWriteMany", "ReadOnlyMany"}.intersection(claim["spec"].get("accessModes") or ()):
+                return False
+        return True
+
+    def _check_label(self, pod: WatchedPod) -> None:
+        default, wrong_value = self._informers.alignment_of(pod.namespace, pod.labels)
+        if wrong_value is not None:
+            self._inbox.tell_owner(pod, WRONG_ALIGNMENT, why_label_is_wrong(wrong_value, default))
+
+    def _facts(self, pod: WatchedPod, node_name: str, deadline: float) -> Facts:
+        pod = self._informers.as_it_asks(self._watched(pod.key, pod.uid) or pod)
+        alignment, _ = self._informers.alignment_of(pod.namespace, pod.labels)
         reading = self._index.read(node_name)
         now = self._clock.now()
         return Facts(
@@ -143,6 +191,10 @@ class BindingCheck:
             quota=self._informers.quotas.against_term(pod.namespace),
             denied_for=self._denied_pods.age(pod.uid, now),
             object_awaited_for=self._awaited_nodes.age(reading.totals.node.uid, now) if reading.totals else 0,
+            prefers_alignment=alignment is Alignment.PREFERRED
+            and bool(pod.waiting)
+            and not pod.requests.must_be_aligned,
+            held_for=now - (deadline - timings.BINDING_HOLD),
         )
 
     def _watched(self, key: str, uid: str) -> WatchedPod | None:

@@ -5,11 +5,15 @@ only if no other pod is on its way to the same node. So a binding waits until th
 earlier changes, and is then recorded on the object as in flight. Pods need not wait for each other where the
 order makes no difference: if the zones have room to spare, or if all are of one shape and the node takes all.
 
+Under `best-effort`, a pod that requires alignment is decided as if a split were a refusal. One that prefers
+it waits only briefly, and is denied only for a node that would align it.
+
 Where the check cannot be sure, it waits up to two minutes for a daemon that is starting or is being replaced.
 Then it allows the binding, and the cluster is as it would be without us.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
@@ -34,18 +38,22 @@ from topo_updater.webhook.state.pod import WatchedPod
 class Decision(NamedTuple):
     """The outcome of one check."""
 
-    result: Literal["skipped", "fits", "unknown", "refused", "reserved", "busy"]
+    result: Literal["skipped", "fits", "unknown", "split", "refused", "reserved", "busy", "steered"]
     detail: str = ""
-    """The message of a denial, or the short reason for `unknown`."""
+    """The message of a denial, the cause of a split, or the short reason for `unknown`."""
     nominated_node: str = ""
     """The node for which the pod is nominated, which a denial has to keep for it."""
 
     @property
     def denial(self) -> str:
         """What the scheduler is told, or an empty string if the binding is allowed."""
-        if self.result not in ("refused", "reserved", "busy"):
+        if self.result not in ("refused", "reserved", "busy", "steered"):
             return ""
-        text = denials.no_room(self.detail) if self.result == "refused" else self.detail
+        text = self.detail
+        if self.result == "refused":
+            text = denials.no_room(text)
+        elif self.result == "steered":
+            text = denials.better_elsewhere(text)
         return denials.keeping_room(text, self.nominated_node)
 
 
@@ -62,6 +70,8 @@ class Action(Enum):
     """The record is written. The decision stands if the object was still the same."""
     CONFIRM = auto()
     """The object is read, since nothing else shows that a denial rests on its current version."""
+    SEEK_ALIGNMENT = auto()
+    """The pod is sent to a node that would align it. If there is none, this is like RECORD."""
 
 
 class Step(NamedTuple):
@@ -87,6 +97,8 @@ class Facts(NamedTuple):
     """The seconds since we first denied this pod for lack of room."""
     object_awaited_for: float = 0
     """The seconds since a binding first waited for this Node's first object."""
+    prefers_alignment: bool = False
+    held_for: float = 0
 
 
 def is_exempt(pod: WatchedPod) -> bool:
@@ -127,8 +139,8 @@ def decide(facts: Facts) -> Step:
     if _awaits_nomination(facts, state):
         return Step(Action.WAIT, busy(state.name))
     if earlier:
-        step = _record_with_room_to_spare(facts) or _record_among_equals(earlier, pod, state)
-        return step or Step(Action.WAIT, busy(state.name))
+        step = _record_with_room_to_spare(facts) or _record_among_equals(earlier, facts, state)
+        return step or _go_ahead_of(earlier, facts, state) or Step(Action.WAIT, busy(state.name))
 
     try:
         refusal = _why_refused(pod, state)
@@ -141,7 +153,27 @@ def decide(facts: Facts) -> Step:
         return Step(Action.CONFIRM, _after_refusal(facts, refusal))
     if takes_room_of_a_nominee(pod, state):
         return Step(Action.CONFIRM, Decision("reserved", denials.reserved(state.name)))
-    return _record(pod, state, Decision("fits"))
+    return _allow(facts, state, ())
+
+
+def when_time_is_up(facts: Facts) -> Decision:
+    """The decision for a binding that was held for as long as the API server allows."""
+    if step := screen(facts):
+        return step.decision
+    return busy(facts.node_name) if _is_order_at_stake(facts) else Decision("unknown", "time")
+
+
+def why_it_cannot_move(facts: Facts, tried_nodes: int) -> str:
+    """Why a pod that prefers alignment must not be denied, or an empty string. Its volumes are not judged."""
+    pod = facts.pod
+    assert pod.waiting
+    if pod.waiting.is_tied:
+        return "it is in a gang, or has a claim that was set up for this node"
+    if pod.waiting.was_to_be_split and (tried_nodes or not pod.steered_to):
+        return "it has not reached the aligned room that it was sent to"
+    if pod.nominated_node and not pod.steered_to:
+        return "it has preempted other pods"
+    return "the check has run out of time" if facts.held_for > timings.ALIGNMENT_SEARCH_LATEST else ""
 
 
 def busy(node_name: str) -> Decision:
@@ -151,6 +183,8 @@ def busy(node_name: str) -> Decision:
 
 def node_kept_after(decision: Decision, pod: WatchedPod, node_name: str) -> str:
     """The node on which the pod keeps its room, although a denial on this node clears its nomination."""
+    if decision.result == "steered":
+        return decision.nominated_node
     if pod.nominated_node == node_name:
         return "" if decision.result == "refused" else node_name
     # If we have nominated the other node, the scheduler has just passed over that.
@@ -208,20 +242,63 @@ def _record_with_room_to_spare(facts: Facts) -> Step | None:
     return Step(Action.RECORD, Decision("fits"), record)
 
 
-def _record_among_equals(earlier: Sequence[Change], pod: WatchedPod, state: NodeState) -> Step | None:
+def _go_ahead_of(earlier: Sequence[Change], facts: Facts, state: NodeState) -> Step | None:
+    """Where no order gets a pod refused, a wait can only sharpen the verdict on alignment."""
+    is_worth_waiting = _may_be_split(facts, state) and facts.held_for < timings.ALIGNMENT_HOLD
+    return None if is_worth_waiting or _is_order_at_stake(facts) else _allow(facts, state, earlier)
+
+
+def _is_order_at_stake(facts: Facts) -> bool:
+    """Whether kubelet may refuse a pod that is on its way, or split one that must be aligned."""
+    reading = facts.reading
+    state = reading.state
+    if state is None or reading.arriving is None:
+        return True
+    return any(state.kind.may_refuse(pod.shape) for pod in (facts.pod, *reading.arriving, *state.nominees))
+
+
+def _may_be_split(facts: Facts, state: NodeState) -> bool:
+    if not facts.prefers_alignment or state.kind.config.policy != "best-effort":
+        return False
+    return state.kind.may_refuse(facts.pod.needing_alignment().shape)
+
+
+def _allow(facts: Facts, state: NodeState, earlier: Sequence[Change]) -> Step:
+    """The step for a pod that kubelet admits, aligned or not."""
+    pod = facts.pod
+    step = _record(pod, state, Decision("fits"), [change for change in earlier if change.digest])
+    if not _may_be_split(facts, state):
+        return step
+    arriving = [other for other in facts.reading.arriving or () if other.uid != pod.uid]
+    ended = state.ended_holders() | {other.short_uid for other in arriving}
+    requests = pod.needing_alignment().requests
+    with suppress(UndecidedError):
+        if rejection := state.rejection_after([other.shape for other in arriving], requests, ended):
+            return Step(
+                Action.SEEK_ALIGNMENT, Decision("split", why_refused(state, requests, rejection)), step.record
+            )
+    return step
+
+
+def _record_among_equals(earlier: Sequence[Change], facts: Facts, state: NodeState) -> Step | None:
     """Lets the pod join pods of its own shape, as far as the node takes them."""
+    pod = facts.pod
     if any(change.digest != pod.shape.digest for change in earlier):
         return None
     if state.terminating_holders() or protected_nominees(pod, state):
         return None
-    if not state.admits_in_a_row(pod.shape, len(earlier) + 1):
+    shape = pod.needing_alignment().shape if _may_be_split(facts, state) else pod.shape
+    if not state.admits_in_a_row(shape, len(earlier) + 1):
         return None
     return _record(pod, state, Decision("fits"), earlier)
 
 
 def _record(pod: WatchedPod, state: NodeState, decision: Decision, earlier: Sequence[Change] = ()) -> Step:
     uids = (*(change.short_uid for change in earlier), pod.short_uid)
-    return Step(Action.RECORD, decision, InFlight(state.published.version, pod.shape.digest, uids))
+    digest = (
+        pod.shape.digest if all(change.digest == pod.shape.digest for change in earlier) else SEVERAL_SHAPES
+    )
+    return Step(Action.RECORD, decision, InFlight(state.published.version, digest, uids))
 
 
 def _why_refused(pod: WatchedPod, state: NodeState) -> str:
@@ -251,7 +328,7 @@ def _after_refusal(facts: Facts, refusal: str) -> Decision:
     no term either.
     """
     pod = facts.pod
-    if pod.has_term:
+    if pod.has_term or pod.requests.must_be_aligned:  # a split pod would run, and never be replaced
         return Decision("refused", refusal)
     if facts.quota:
         return Decision("refused", f"{refusal}. The ResourceQuota {facts.quota} keeps the term from the pod")

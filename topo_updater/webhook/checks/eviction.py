@@ -60,11 +60,15 @@ class EvictionCheck:
 
     def _screen(self, eviction: Eviction) -> Decision | None:
         is_ours = eviction.scheduler in self._informers.scope.schedulers
-        if eviction.is_dry_run or not is_ours or eviction.victim.is_spared:
+        if eviction.is_dry_run or self._informers.scope.is_audit or not is_ours or eviction.victim.is_spared:
             return Decision("skipped")
         if self._informers.why_not_synced():
             return Decision("unknown", "api-server")
-        return screen(self._index.read(eviction.victim.node_name)) if eviction.victim.node_name else None
+        return (
+            screen(self._index.read(eviction.victim.node_name), self._index.waiting_pods())
+            if eviction.victim.node_name
+            else None
+        )
 
     async def _hold(self, victim: WatchedPod, asked_at: float) -> Decision:
         """Decides again and again, until a decision has waited for as long as it asks to."""

@@ -104,17 +104,18 @@ _NOT_YET = (Opinion.TOO_EARLY, Opinion.UNSEEN)
 _OBJECTIONS = (*_NOT_YET, Opinion.IN_VAIN)
 
 
-def screen(reading: Reading) -> Decision | None:
+def screen(reading: Reading, waiting: Sequence[WatchedPod]) -> Decision | None:
     """The decision on a node whose zones are not known or decide nothing, and else None. It is quick."""
     state = reading.expected_state
     if state is None:
         return Decision("unknown", reading.unknown)
-    return None if state.kind.may_refuse_any() else Decision("skipped")
+    must_be_aligned = any(pod.requests.must_be_aligned for pod in waiting)
+    return None if state.kind.may_refuse_any(must_be_aligned=must_be_aligned) else Decision("skipped")
 
 
 def decide(facts: Facts) -> Decision:
     """The decision on any victim."""
-    if decision := screen(facts.reading):
+    if decision := screen(facts.reading, facts.waiting):
         return decision
     state = facts.reading.expected_state
     assert state

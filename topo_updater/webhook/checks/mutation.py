@@ -1,5 +1,6 @@
 """Gives a new pod the term of its shape, if kubelet could refuse it on some node."""
 
+from topo_updater.admission.alignment import Alignment
 from topo_updater.admission.shape import Shape
 from topo_updater.cluster import pods
 from topo_updater.cluster.anti_affinity import own_anti_affinity
@@ -12,7 +13,13 @@ from topo_updater.webhook.term import has_term_for, patch_for, term_for
 
 def patch_for_new_pod(pod: Json, informers: WebhookInformers, *, is_dry_run: bool) -> list[Json]:
     """The JSON patch for a pod that is being created. Most pods get an empty one."""
-    _, shape = requests_and_shape(pod)
+    metadata = pod["metadata"]
+    alignment, _ = informers.alignment_of(metadata["namespace"], metadata.get("labels") or {})
+    _, shape = requests_and_shape(pod, must_be_aligned=alignment is Alignment.REQUIRED)
+    if informers.scope.is_audit:
+        if not is_dry_run and _needs_term(pod, shape, informers):
+            metrics.AUDIT.labels("add-term").inc()
+        return []
     if not _needs_term(pod, shape, informers):
         return patch_for(pod, None)
     if not is_dry_run and not has_term_for(pod["spec"], shape.digest):

@@ -15,6 +15,7 @@ from topo_updater.webhook.checks.mutation import patch_for_new_pod
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.steering.demands import Demands
+from topo_updater.webhook.steering.inbox import Inbox
 from topo_updater.webhook.tls.configurations import BINDINGS_PATH, EVICTIONS_PATH, NO_PATH, PODS_PATH
 
 Compute = Callable[[Callable[[], Json]], Awaitable[Json]]
@@ -31,9 +32,11 @@ It may run on any thread.
 class Reviews:
     """The readers for the server's paths."""
 
-    def __init__(self, informers: WebhookInformers, demands: Demands, model_threads: Executor) -> None:
+    def __init__(
+        self, informers: WebhookInformers, demands: Demands, inbox: Inbox, model_threads: Executor
+    ) -> None:
         self._informers = informers
-        self._bindings = BindingCheck(informers, demands, model_threads)
+        self._bindings = BindingCheck(informers, inbox, model_threads)
         self._evictions = EvictionCheck(informers, demands, model_threads)
         self.readers: dict[str, Reader] = {
             PODS_PATH: self._read_pod,

@@ -1,10 +1,11 @@
 """The three watches that fill the index, and those of the quotas, the budgets and the namespaces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from topo_updater.admission.alignment import Alignment, alignment_of
 from topo_updater.cluster.client import Client, Json
 from topo_updater.cluster.informer import FeedingInformer, Informer, Selection
 from topo_updater.cluster.label_selector import LabelSelector
@@ -93,6 +94,16 @@ class WebhookInformers:
             )
         unlabellable = self.refused_labels.current.value.keys()
         return last[1]._replace(unlabellable=unlabellable) if unlabellable else last[1]
+
+    def alignment_of(self, namespace: str, labels: Mapping[str, str]) -> tuple[Alignment, str | None]:
+        """What a pod with these labels asks for, and the label's value if that is wrong."""
+        of_namespace = (self.namespaces.cache.items or {}).get(namespace, {})
+        return alignment_of(self.scope.alignment, labels, of_namespace)
+
+    def as_it_asks(self, pod: WatchedPod) -> WatchedPod:
+        """A waiting pod may require alignment by its labels, although it has no term that says so."""
+        alignment, _ = self.alignment_of(pod.namespace, pod.labels)
+        return pod.needing_alignment() if alignment is Alignment.REQUIRED else pod
 
     def are_watching(self) -> bool:
         """Whether each watch is open. Between two watches, the index may be behind with no error."""

@@ -1,14 +1,20 @@
 """One node at one moment, and what the model of admission says about it."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from topo_updater.admission import versions
 from topo_updater.admission.allocation_state import AllocationState
 from topo_updater.admission.any_order import admits_in_any_order
 from topo_updater.admission.budget import Budget
-from topo_updater.admission.decision import MAX_MACHINE_STATES, Rejection, UndecidedError, bounded
+from topo_updater.admission.decision import (
+    MAX_MACHINE_STATES,
+    TOPOLOGY_AFFINITY_ERROR,
+    Rejection,
+    UndecidedError,
+    bounded,
+)
 from topo_updater.admission.machine_state import MachineState
 from topo_updater.admission.node_kind import NodeKind
 from topo_updater.admission.release import released
@@ -41,6 +47,7 @@ class Answers:
     """
 
     refusals: dict[Shape, bool] = field(default_factory=dict)
+    alignable: dict[Shape, bool] = field(default_factory=dict)
     blockers: dict[Shape, Blockers] = field(default_factory=dict)
 
 
@@ -89,15 +96,43 @@ class NodeState(NodeTotals):
         budget = budget or Budget()
         earlier = [first] if first else []
         machines = self.machines(name for shape in (*earlier, *shapes) for name in shape.requests.total())
+        for_alignment = any(shape.requests.must_be_aligned for shape in shapes)
         if first:
-            machines = self._after(machines, first, budget)
+            machines = self._after(machines, first, budget, for_alignment)
         machines = self._released(machines, ended)
         for previous, shape in zip((None, *shapes), shapes, strict=False):
             if previous:
-                machines = self._after(machines, previous, budget)
+                machines = self._after(machines, previous, budget, for_alignment)
             if admit(self._as_kubelet_sees(shape.requests), machines, budget).rejection:
                 return False
         return True
+
+    def rejection_after(
+        self, earlier: Sequence[Shape], requests: PodRequests, ended: Collection[str]
+    ) -> Rejection | None:
+        """`rejection`, once kubelet has admitted or refused the `earlier` pods. Raises UndecidedError."""
+        budget = Budget()
+        wanted = {name for shape in earlier for name in shape.requests.total()}.union(requests.total())
+        machines = self._released(self.machines(wanted), ended)
+        for shape in earlier:
+            machines = self._after(machines, shape, budget, requests.must_be_aligned)
+        return admit(self._as_kubelet_sees(requests), machines, budget).rejection
+
+    def is_split(self, rejection: Rejection) -> bool:
+        """Whether a rejection only means that kubelet would split a pod which must be aligned."""
+        return self.kind.config.policy == "best-effort" and rejection.reason == TOPOLOGY_AFFINITY_ERROR
+
+    def can_align(self, shape: Shape) -> bool:
+        """Whether kubelet would align a shape that must be aligned, if this node were empty."""
+        alignable = self.answers.alignable
+        if shape not in alignable:
+            try:
+                machines = [machine.emptied() for machine in self.machines(shape.requests.total())]
+                is_admitted = not admit(self._for_this_kubelet(shape.requests), machines, Budget()).rejection
+                alignable[shape] = is_admitted and self.kind.config.policy != "none"
+            except UndecidedError:
+                alignable[shape] = False
+        return alignable[shape]
 
     def is_certain_to_admit(
         self, shapes: Sequence[Shape], ended: Collection[str] = (), first: Shape | None = None
@@ -205,12 +240,24 @@ class NodeState(NodeTotals):
         holdings = [self.published.holdings[uid] for uid in ended if uid in self.published.holdings]
         return [released(machine, holdings) for machine in machines] if holdings else machines
 
-    def _after(self, machines: list[MachineState], shape: Shape, budget: Budget) -> list[MachineState]:
+    def _after(
+        self, machines: list[MachineState], shape: Shape, budget: Budget, for_alignment: bool
+    ) -> list[MachineState]:
         bound = [self._as_kubelet_sees(shape.requests)]
-        following = (after for machine in machines for after in machines_with(machine, bound, budget))
+        following = (
+            after
+            for machine in machines
+            for after in machines_with(machine, bound, budget, for_alignment=for_alignment)
+        )
         return bounded(following, MAX_MACHINE_STATES)
 
     def _as_kubelet_sees(self, requests: PodRequests) -> PodRequests:
+        """A pod that even the empty node would not align is bound as it would be without us."""
+        if requests.must_be_aligned and not self.can_align(Shape.of(requests)):
+            requests = replace(requests, must_be_aligned=False)
+        return self._for_this_kubelet(requests)
+
+    def _for_this_kubelet(self, requests: PodRequests) -> PodRequests:
         minor = self.node.kubelet_minor or versions.DEFAULT_MINOR
         return (
             requests if versions.READS_POD_LEVEL_RESOURCES.holds_in(minor) else requests.without_pod_level()

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from topo_updater.topology.holdings import short_uid
 from topo_updater.topology.requests import PodRequests, pod_requests
 from topo_updater.webhook import denials
 from topo_updater.webhook.state.scope import Scope
-from topo_updater.webhook.term import SHELVED_LABEL, has_term_for, repels_shelved_pods
+from topo_updater.webhook.term import SHELVED_LABEL, has_any_term, has_term_for, repels_shelved_pods
 
 _NO_LABELS: Mapping[str, str] = {}
 _LONGEST_CACHED_SPEC = 4096
@@ -44,6 +44,12 @@ class Waiting(NamedTuple):
     """The node, if its last try has ended with our denial of the binding."""
     lacked_room: bool
     """Whether that was because kubelet would refuse it."""
+    was_to_be_split: bool
+    """Whether it was because another node would align it."""
+    is_tied: bool
+    """Whether it is in a gang, or has devices or volumes that were set up for the node of its binding."""
+    claim_names: tuple[str, ...]
+    """The names of its other PersistentVolumeClaims."""
     nominated_node: str
     """The node in the pod's status."""
     kept_node: str
@@ -66,6 +72,9 @@ class Waiting(NamedTuple):
             is_unschedulable=scheduled.get("reason") == "Unschedulable",
             denied_on=denials.node_of_denied_binding(message),
             lacked_room=denials.lacked_room(message),
+            was_to_be_split=denials.was_to_be_split(message),
+            is_tied=pods.is_in_a_gang(pod) or pods.has_claims_of_its_own(pod),
+            claim_names=pods.volume_claim_names(pod),
             version=pod["metadata"].get("resourceVersion", ""),
             preferences_text=sys.intern(preferences_as_text(pod)),
             nominated_node=(pod.get("status") or {}).get("nominatedNodeName") or "",
@@ -136,6 +145,13 @@ class WatchedPod:
         """The node for which this waiting pod is nominated or has tried to preempt, or an empty string."""
         return (self.waiting.put_off_on or self.nominated_node) if self.waiting else ""
 
+    def needing_alignment(self) -> "WatchedPod":
+        """The same pod, for the questions in which a split counts as a refusal."""
+        if self.requests.must_be_aligned:
+            return self
+        requests = replace(self.requests, must_be_aligned=True)
+        return replace(self, requests=requests, shape=Shape.of(requests), has_term=False)
+
     def waiting_kind(self) -> Hashable:
         """A key that is equal for waiting pods to which the same nodes are open, also by preemption."""
         assert self.waiting
@@ -150,6 +166,11 @@ class WatchedPod:
         labels = metadata.get("labels") or {}
         namespace = sys.intern(metadata["namespace"])
         requests, shape = requests_and_shape(pod)
+        has_term = has_term_for(spec, shape.digest)
+        if not has_term and has_any_term(spec):  # a pod's term says for good that it must be aligned
+            aligned = requests_and_shape(pod, must_be_aligned=True)
+            if has_term := has_term_for(spec, aligned[1].digest):
+                requests, shape = aligned
         finished = pods.is_terminal(pod)
         is_preempted = pods.is_preempted(pod)
         is_waiting = pods.is_schedulable(pod) and scope.has_scheduler_of(pod)
@@ -166,7 +187,7 @@ class WatchedPod:
             priority=spec.get("priority") or 0,
             is_covered=scope.covers(pod),
             is_spared=scope.spares(pod),
-            has_term=has_term_for(spec, shape.digest),
+            has_term=has_term,
             has_controller=bool(pods.controller_uid(pod)),
             stays_on_node=pods.stays_on_node(pod),
             is_our_daemon=pods.is_our_daemon(pod, scope.own_namespace),
@@ -200,11 +221,11 @@ def _read_filters(spec_text: str) -> NodeFilters:
 _read_filters_cached = lru_cache(maxsize=1024)(_read_filters)
 
 
-def requests_and_shape(pod: pods.Pod) -> tuple[PodRequests, Shape]:
+def requests_and_shape(pod: pods.Pod, *, must_be_aligned: bool = False) -> tuple[PodRequests, Shape]:
     """The pods of one workload share the result, which saves most of the time and the memory."""
     spec = pod["spec"]
     if pods.has_infeasible_resize(pod):  # as each pod that has CPUs of its own and is resized
-        return _read_requests(spec, pod["status"])
+        return _read_requests(spec, pod["status"], must_be_aligned)
     relevant: dict[str, Any] = {"resources": spec.get("resources"), "overhead": spec.get("overhead")}
     for key in ("initContainers", "containers"):
         relevant[key] = [
@@ -212,18 +233,23 @@ def requests_and_shape(pod: pods.Pod) -> tuple[PodRequests, Shape]:
             for container in spec.get(key) or ()
         ]
     text = json.dumps(relevant)
-    return _read_cached(text) if len(text) <= _LONGEST_CACHED_SPEC else _read(text)
+    read = _read_cached if len(text) <= _LONGEST_CACHED_SPEC else _read
+    return read(text, must_be_aligned)
 
 
-def _read(spec_text: str) -> tuple[PodRequests, Shape]:
-    return _read_requests(json.loads(spec_text), {})
+def _read(spec_text: str, must_be_aligned: bool) -> tuple[PodRequests, Shape]:
+    return _read_requests(json.loads(spec_text), {}, must_be_aligned)
 
 
-def _read_requests(spec: Mapping[str, Any], status: Mapping[str, Any]) -> tuple[PodRequests, Shape]:
+def _read_requests(
+    spec: Mapping[str, Any], status: Mapping[str, Any], must_be_aligned: bool
+) -> tuple[PodRequests, Shape]:
     try:
         requests = pod_requests(spec, status)
     except BadInputError:  # an exponent beyond any real amount, for which no scheduler finds a node
         requests = pod_requests({})
+    if must_be_aligned:
+        requests = replace(requests, must_be_aligned=True)
     return requests, Shape.of(requests)
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from topo_updater.admission.alignment import Alignment
 from topo_updater.cluster import pods
 
 OPT_OUT_LABEL = "topo-updater.io/webhook"
@@ -13,6 +14,8 @@ class Scope(NamedTuple):
 
     own_namespace: str
     schedulers: frozenset[str]
+    alignment: Alignment = Alignment.PREFERRED
+    is_audit: bool = False
 
     def covers(self, pod: pods.Pod) -> bool:
         """Whether the pod may get the term, and has its bindings checked."""

@@ -36,20 +36,7 @@ class Demands:
         """The digests of the shapes that were put in demand."""
         self._preempting: set[Hashable] = set()
         """The kinds of waiting pod for which an eviction was denied."""
-        self._denied_pods: dict[str, WatchedPod] = {}
         self._urgent_nodes: set[str] = set()
-
-    def note_denied_binding(self, pod: WatchedPod) -> None:
-        """Says that kubelet would have refused the pod. The nominator decides what follows."""
-        with self._lock:
-            self._denied_pods[pod.uid] = pod
-        self.changed.fire()
-
-    def take_denied_pods(self) -> list[WatchedPod]:
-        """Those pods since the last call, each as it was at its denial."""
-        with self._lock:
-            pods, self._denied_pods = self._denied_pods, {}
-        return list(pods.values())
 
     def note_unsteered(self, shape: Shape) -> None:
         """Says that a binding of this shape was denied, and that no nomination helps."""

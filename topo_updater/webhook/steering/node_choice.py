@@ -1,10 +1,11 @@
 """Chooses the node to which a pod is sent."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from xxhash import xxh32_intdigest
 
 from topo_updater.webhook.state.index import ClusterIndex
+from topo_updater.webhook.state.node_state import NodeState
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.room import has_room, has_room_for_one
 from topo_updater.webhook.steering.node_search import NodeSearch
@@ -62,6 +63,15 @@ class NodeChoice:
             if self.has_room(node.name, pod):
                 return node.name
         self._without_room.add(kind)
+        return ""
+
+    def choose_aligning(self, pod: WatchedPod, excluded: Collection[str]) -> str:
+        """A node that would align a pod which only prefers that, or an empty string."""
+        pod = pod.needing_alignment()
+        names = [name for name in self._ranking(pod).names() if name not in excluded]
+        for node in self._nodes_with_room.find(pod, names):
+            if isinstance(node, NodeState) and node.can_align(pod.shape) and self.has_room(node.name, pod):
+                return node.name
         return ""
 
     def _ranking(self, pod: WatchedPod) -> Ranking:

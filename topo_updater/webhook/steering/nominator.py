@@ -22,6 +22,7 @@ from topo_updater.webhook import metrics
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.steering.demands import Demands
+from topo_updater.webhook.steering.inbox import Inbox
 from topo_updater.webhook.steering.node_choice import MAX_TRIES, NodeChoice
 from topo_updater.webhook.steering.pod_writes import write_nomination
 
@@ -39,12 +40,13 @@ class _Pause(NamedTuple):
 class Nominator:
     """The reconciler."""
 
-    def __init__(self, manager: Manager, informers: WebhookInformers, demands: Demands) -> None:
+    def __init__(self, manager: Manager, informers: WebhookInformers, demands: Demands, inbox: Inbox) -> None:
         self._clock = manager.clock
         self._findings = manager.findings
         self._informers = informers
         self._index = informers.index
         self._demands = demands
+        self._inbox = inbox
         self._choice = NodeChoice(informers.index)
         self._write_limiter = RateLimiter(self._clock, timings.NOMINATION_RATE)
         self._pauses: dict[str, _Pause] = {}
@@ -55,6 +57,7 @@ class Nominator:
     def reconcile(self) -> float | None:
         """Makes one pass. It takes the pods in the scheduler's order."""
         self._choice.begin_pass()
+        self._answer_questions()
         self._follow_denials()
         if self._informers.why_not_synced():
             return None
@@ -63,16 +66,27 @@ class Nominator:
         self._pauses = {pod.uid: self._pauses[pod.uid] for pod in pods if pod.uid in self._pauses}
         unsent = [pod for pod in pods if not self._choice.was_sent(pod)]
         for pod in sorted(unsent, key=_place_in_queue):
-            self._steer(pod)
+            self._steer(
+                pod.needing_alignment() if _prefers_another_node(pod) else self._informers.as_it_asks(pod)
+            )
         failures = [pause.failure for pause in self._pauses.values() if pause.failure]
         self._findings.report("nominator", failures[:1])
         # Neither the end of a pause nor that of a wait for some node's object is an event.
         return timings.NOMINATION_RECHECK if unsent or self._denials else None
 
+    def _answer_questions(self) -> None:
+        """The binding check names the node in its denial. So every replica knows of the choice."""
+        for pod, node_name, answer in self._inbox.questions.take_all():
+            if answer.set_running_or_notify_cancel():
+                chosen = self._choice.choose_aligning(pod, [node_name, *filter(None, [pod.steered_to])])
+                if chosen:
+                    self._choice.note_sent(pod, chosen)
+                answer.set_result(chosen)
+
     def _follow_denials(self) -> None:
         """A scheduler that does not report our denial in the pod's status can be steered only by labels."""
         now = self._clock.now()
-        for pod in self._demands.take_denied_pods():
+        for pod in self._inbox.denied_pods.take_all():
             self._denials.setdefault(pod.uid, (pod, now))
         for uid, (pod, denied_at) in list(self._denials.items()):
             is_unreported = self._index.is_unchanged(pod) and pod.waiting and not pod.waiting.denied_on
@@ -101,11 +115,13 @@ class Nominator:
 
     def _choose(self, pod: WatchedPod, tried: Sequence[str]) -> str:
         assert pod.waiting
-        if kept := pod.waiting.kept_node:
-            if self._choice.has_room(kept, pod):
-                return kept
-            if (totals := self._index.read(kept).totals) and totals.preempted_uids():
-                return ""  # the pod waits there for the end of its victims
+        kept = pod.waiting.kept_node
+        if kept and self._choice.has_room(kept, pod):
+            return kept
+        if _prefers_another_node(pod):
+            return self._choice.choose_aligning(pod, [pod.waiting.denied_on])
+        if kept and (totals := self._index.read(kept).totals) and totals.preempted_uids():
+            return ""  # the pod waits there for the end of its victims
         return self._choice.choose(pod, tried)
 
     def _write(self, pod: WatchedPod, node_name: str) -> bool:
@@ -144,6 +160,10 @@ def _concerns_us(pod: WatchedPod) -> bool:
         pod.waiting.is_unschedulable and pod.waiting.nominated_node and not pod.waiting.may_preempt
     )
     return bool(pod.waiting.denied_on or (is_left_behind and pod.shape.requests.total()))
+
+
+def _prefers_another_node(pod: WatchedPod) -> bool:
+    return pod.waiting is not None and pod.waiting.was_to_be_split
 
 
 def _place_in_queue(pod: WatchedPod) -> tuple[int, str, str]:
