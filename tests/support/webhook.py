@@ -171,7 +171,7 @@ class Rig(Index):
         informers.why_not_synced = lambda: None
         informers.are_watching = lambda: True
         super().__init__(informers.index, self.world.clock)
-        self.demands = Demands(self.index)
+        self.demands = Demands(self.index, self.clock)
         self.inbox = inbox = Inbox()
         self.is_registered = Value(True)
         self.labeller = labeller = Labeller(self.world.manager, informers, self.demands, self.is_registered)

@@ -61,7 +61,7 @@ class Webhook:
 
         self._informers = informers = WebhookInformers(client, scope, registrar.namespace_selector)
         informers.start(manager)
-        demands = Demands(informers.index)
+        demands = Demands(informers.index, manager.clock)
         inbox = Inbox()
         _add_steering(manager, informers, registrar, demands, inbox)
 

@@ -222,3 +222,10 @@ def test_an_audit_counts_the_earlier_pods_of_a_burst(cluster):
         cluster.create(name, gpus)
         cluster.schedule(name, "other")
     assert "kubelet on other would refuse the pod" in cluster.events["Audit"]
+
+
+def test_a_gangs_member_gets_the_term_only_if_its_owner_asks_it_to_wait(cluster):
+    cluster.add_empty("strict", STRICT)
+    gang = {"scheduling.x-k8s.io/pod-group": "gang"}
+    assert cluster.create("alone") and not cluster.create("member", labels=gang)
+    assert cluster.create("patient", 2, "required", labels=gang)

@@ -29,15 +29,37 @@ def rig():
     return made
 
 
-def test_a_label_comes_with_a_denial_and_stays_while_a_pod_of_the_shape_exists(rig):
+def test_a_label_comes_with_a_denial_and_stays_while_a_pod_of_the_shape_runs_on_a_node_launched_for_it(rig):
     rig.put_pod(waiting_pod("pair", 2))
     assert rig.labelled() == set()
     rig.deny(waiting_pod("pair", 2))
     assert rig.labelled() == {"left"}
+    rig.add_node("elsewhere", created="2026-03-01T00:00:00Z")
     rig.put_pod(waiting_pod("pair", 2, nodeName="elsewhere"), "Running")
     assert rig.labelled(after=600) == {"left"} and rig.writes == 1
     rig.delete_pod("pair")
     assert rig.labelled(after=timings.NEW_POD_WAIT + 1) == set()
+
+
+def test_otherwise_it_goes_a_while_after_the_last_wait(rig):
+    rig.deny(waiting_pod("pair", 2))
+    assert rig.labelled() == {"left"}
+    rig.add_node("elsewhere")
+    rig.put_pod(waiting_pod("pair", 2, nodeName="elsewhere"), "Running")
+    assert rig.labelled(after=timings.DEMAND_AFTERLIFE - 1) == {"left"}
+    assert rig.labelled(after=timings.NEW_POD_WAIT + 2) == set()
+    rig.deny(waiting_pod("next", 2))
+    assert rig.labelled() == {"left"}
+
+
+def test_our_daemons_label_goes_once_the_totals_close_its_node(rig):
+    rig.add_daemon("node")
+    rig.selector.set(LabelSelector.of({"matchLabels": {"name": "other"}}))
+    rig.deny(waiting_pod("pair", 2))
+    assert rig.labelled() == {"daemon-node"}
+    rig.run_pods([gpu_holder("last", 3)])
+    rig.publish(LEFT, RIGHT, gpu_holder("last", 3))
+    assert rig.labelled() == set()
 
 
 def test_a_label_goes_when_another_pods_end_makes_room(rig):
@@ -49,7 +71,8 @@ def test_a_label_goes_when_another_pods_end_makes_room(rig):
 
 
 def test_a_label_outlasts_a_restart_of_the_daemon_but_not_its_absence(rig):
-    rig.deny(waiting_pod("pair", 2))
+    rig.put_pod(waiting_pod("pair", 2))
+    rig.fail_binding("pair")
     assert rig.labelled() == {"left"}
     rig.put_pod(waiting_pod("unshown", 1, nodeName="node"), "Running")
     assert rig.labelled() == {"left"}

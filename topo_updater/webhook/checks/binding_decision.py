@@ -324,8 +324,8 @@ def _after_refusal(facts: Facts, refusal: str) -> Decision:
     """A pod without the term never turns Unschedulable, so it neither preempts nor wakes an autoscaler.
 
     In the end we let kubelet refuse it, as without us. Its controller then makes a pod that gets the term.
-    A pod without a controller would be lost, so it goes on waiting. So does one whose replacement would have
-    no term either.
+    A pod without a controller would be lost, so it goes on waiting. So does one under a quota, whose
+    replacement would have no term either. A gang's member has none so that the gang fails, as without us.
     """
     pod = facts.pod
     if pod.has_term or pod.requests.must_be_aligned:  # a split pod would run, and never be replaced

@@ -28,16 +28,24 @@ def patch_for_new_pod(pod: Json, informers: WebhookInformers, *, is_dry_run: boo
 
 
 def _needs_term(pod: Json, shape: Shape, informers: WebhookInformers) -> bool:
-    if pod["spec"].get("nodeName") or not informers.scope.covers(pod) or _is_better_off_without_term(pod):
+    if (
+        pod["spec"].get("nodeName")
+        or not informers.scope.covers(pod)
+        or _is_better_off_without_term(pod, shape)
+    ):
         return False
     return informers.quotas.allow_term(pod["metadata"]["namespace"]) and informers.index.may_be_refused(shape)
 
 
-def _is_better_off_without_term(pod: Json) -> bool:
-    """`kubectl apply` replaces a bare pod's whole list of terms, and fails if ours was among them.
+def _is_better_off_without_term(pod: Json, shape: Shape) -> bool:
+    """Two kinds of pod are steered by nomination alone.
 
-    So a bare pod with a term of its own is steered by nomination alone, unless ours has to find its victims.
+    A gang's other members hold their resources while one waits, so that one must not wait for ever. And
+    `kubectl apply` replaces a bare pod's whole list of terms, and fails if ours was among them. So a bare pod
+    with a term of its own gets ours only if that has to find its victims.
     """
+    if pods.is_in_a_gang(pod) and not shape.requests.must_be_aligned:
+        return True
     spec = pod["spec"]
     may_preempt = (spec.get("priority") or 0) > 0 and spec.get("preemptionPolicy") != "Never"
     return not (may_preempt or pods.controller_uid(pod)) and bool(own_anti_affinity(pod))

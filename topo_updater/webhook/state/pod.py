@@ -112,6 +112,8 @@ class WatchedPod:
     terminating: bool
     is_preempted: bool
     finished: bool
+    created: str
+    """The time is kept only for a pod that has the term."""
     start_time: str
     labels: Mapping[str, str]
     anti_affinity: tuple[AntiAffinityTerm, ...]
@@ -199,6 +201,7 @@ class WatchedPod:
             terminating=pods.is_terminating(pod),
             is_preempted=is_preempted,
             finished=finished,
+            created=(metadata.get("creationTimestamp") or "") if has_term else "",
             start_time=pods.start_time(pod) if in_full else "",
             labels=pods.shared_labels(pod) if in_full else _NO_LABELS,
             anti_affinity=own_anti_affinity(pod) if in_full else (),

@@ -20,10 +20,12 @@ class Demand(NamedTuple):
     launched_since: str | None = None
     """The creation time of the oldest waiting pod, while none of them has room."""
     outranks_a_daemon: bool = False
+    is_inherited: bool = False
+    """Whether only its labels show the demand. They are kept, but another replica may be ending it."""
 
     def affects_every_node(self, earlier: "Demand") -> bool:
         """Whether a node that has no label may need one now, although it has not changed."""
-        if self.outranks_a_daemon != earlier.outranks_a_daemon:
+        if (self.outranks_a_daemon, self.is_inherited) != (earlier.outranks_a_daemon, earlier.is_inherited):
             return True
         if self.outranks_a_daemon and self.highest_priority != earlier.highest_priority:
             return True

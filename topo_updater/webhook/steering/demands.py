@@ -1,16 +1,19 @@
 """The shapes for which blocking pods are labelled. A cluster with room has none.
 
 A shape is in demand once an eviction was denied for a pod of it, or a binding that no nomination made up for.
-It stays so for as long as any pod of it exists, running ones included. Otherwise Karpenter's consolidation
-would move such a pod back to the node that it could not use. Replicas need not tell each other of a denial:
-they see it in the pod's status, or in the labels.
+It stays so while a pod of it waits, and for a while afterwards. Replicas need not tell each other of a
+denial: they see it in the pod's status, or in the labels.
+
+Labels cut both ways for an autoscaler that consolidates. They keep it from moving a pod back to the node that
+the pod could not use, but a blocking pod also joins no node that runs the shape. So they outlast the wait
+only while a pod of the shape runs on a node that was launched for it.
 """
 
 import threading
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Set
 
 from topo_updater.admission.shape import Shape
-from topo_updater.runtime import Signal
+from topo_updater.runtime import Clock, Signal, soonest, timings
 from topo_updater.webhook.state.index import ClusterIndex
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.room import may_have_room
@@ -25,8 +28,13 @@ _MAX_PODS_ASKED = 8
 class Demands:
     """Any thread may note a denial. Only the labeller asks for the result."""
 
-    def __init__(self, index: ClusterIndex) -> None:
+    def __init__(self, index: ClusterIndex, clock: Clock) -> None:
         self._index = index
+        self._clock = clock
+        self._ends_at: dict[str, float] = {}
+        """By digest, when the demand for a shape of which no pod waits is looked at again."""
+        self._ended: set[str] = set()
+        """The shapes whose demand has ended, while their labels are being removed."""
         self._nodes_with_room = NodeSearch(index, may_have_room)
         self.changed = Signal()
 
@@ -70,22 +78,63 @@ class Demands:
             shapes[pod.shape.digest] = pod.shape
             waiting.setdefault(pod.shape.digest, []).append(pod)
         labelled = self._index.tally.labelled_shapes()
-        denied = self._denied_shapes(shapes.keys())
+        passed_over = {digest for digest, pods in waiting.items() if any(map(_was_passed_over, pods))}
+        denied = self._denied_shapes(shapes.keys(), labelled & passed_over)
+        self._ended -= denied
 
         def rank(digest: str) -> tuple[bool, bool, str]:
             """Shapes that wait come first. Among those, new ones displace none that has labels."""
             return digest not in waiting, digest not in labelled, digest
 
-        digests = sorted(denied | (labelled & shapes.keys()), key=rank)[:MAX_SHAPES]
+        candidates = denied | (labelled & shapes.keys())
+        digests = sorted(self._without_ended(candidates, passed_over), key=rank)[:MAX_SHAPES]
         preempting_kinds = self._preempting_kinds(waiting)
         return {
-            digest: self._demand(shapes[digest], waiting.get(digest, ()), preempting_kinds)
+            digest: self._demand(shapes[digest], waiting.get(digest, ()), preempting_kinds)._replace(
+                is_inherited=digest not in denied
+            )
             for digest in digests
         }
 
-    def _denied_shapes(self, existing: Iterable[str]) -> set[str]:
-        """Forgets the shapes that no pod has."""
+    def next_end(self) -> float | None:
+        """The seconds until `current` may lose a demand without any event."""
+        return soonest(*(max(0, ends_at - self._clock.now()) for ends_at in self._ends_at.values()))
+
+    def _without_ended(self, candidates: set[str], waiting: Set[str]) -> set[str]:
+        """The more labels a shape has, the longer they stay, since they would be dear to write again."""
+        now = self._clock.now()
+        self._ended = self._ended & candidates
+        label_counts = self._index.tally.label_counts()
+        ends_at = {}
+        for digest in candidates - waiting - self._ended:
+            renewed = now + max(
+                timings.DEMAND_AFTERLIFE, timings.DEMAND_AFTERLIFE_PER_LABEL * label_counts.get(digest, 0)
+            )
+            ends_at[digest] = self._ends_at.get(digest, renewed)
+            if ends_at[digest] > now:
+                continue
+            ends_at[digest] = renewed
+            if not self._runs_on_a_launched_node(digest):
+                del ends_at[digest]
+                self._ended.add(digest)
+                with self._lock:
+                    self._denied.discard(digest)
+        self._ends_at = ends_at
+        return candidates - self._ended
+
+    def _runs_on_a_launched_node(self, digest: str) -> bool:
+        """Whether a pod of the shape is older than its node."""
+        nodes = filter(None, (self._index.read(name).totals for name in self._index.node_names()))
+        return any(
+            pod.has_term and pod.shape.digest == digest and pod.created < node.node.created
+            for node in nodes
+            for pod in node.pods.values()
+        )
+
+    def _denied_shapes(self, existing: Iterable[str], shown: Set[str]) -> set[str]:
+        """Adds the shapes that another replica has put in demand, and forgets those that no pod has."""
         with self._lock:
+            self._denied.update(shown)
             self._denied.intersection_update(existing)
             return set(self._denied)
 
@@ -146,3 +195,7 @@ class Demands:
             if next(self._nodes_with_room.find(by_creation[created]), None):
                 return None
         return times[0]
+
+
+def _was_passed_over(pod: WatchedPod) -> bool:
+    return bool(pod.claimed_node or (pod.waiting and pod.waiting.was_passed_over))

@@ -106,7 +106,9 @@ class Labeller:
         )
         if self._changed or self._to_sweep:
             return 0
-        return timings.LABEL_RECHECK if self._due_at or in_grace or refusals else None
+        if self._due_at or in_grace or refusals:
+            return timings.LABEL_RECHECK
+        return self._demands.next_end() if demands else None
 
     def _sweep_for(self, demands: Mapping[str, Demand]) -> None:
         """Queues the nodes that may need other labels than for the last demands."""

@@ -29,6 +29,8 @@ def _in_the_way(state: NodeState, demand: Demand, protection: Protection) -> Uid
         return frozenset()
     labelled = state.labelled_uids(shape.digest)
     preemptor = lead_preemptor(state, demand.preemptors, shape)
+    if demand.is_inherited and not labelled:
+        return frozenset()
     # On a node whose totals are full, the scheduler needs a label only to choose its victims.
     is_preempted_on = any(map(state.is_open_to_preemption_by, demand.preempting))
     is_needed = is_preempted_on or state.totals_take_requests(shape.requests)
@@ -40,7 +42,8 @@ def _in_the_way(state: NodeState, demand: Demand, protection: Protection) -> Uid
         return frozenset()
     # A closed node takes no preemptor, which may well outrank the pods that refuse our label.
     hides_victims = preemptor and any(uid in protection.unlabellable for uid in state.published.holdings)
-    if not blockers and state.refuses(shape) and not hides_victims:
+    # cluster-autoscaler copies a node's DaemonSet pods into its template, where that label stops the group.
+    if not blockers and is_needed and state.refuses(shape) and not hides_victims:
         blockers = frozenset(uid for uid in _our_daemon(state, demand) if uid not in protection.unlabellable)
     # A label that is still true stays on a full node, which saves two writes each time that the node fills
     # and drains. Where a pod could preempt, the other replica may know of a need that we do not.
