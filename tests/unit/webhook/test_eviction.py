@@ -320,13 +320,14 @@ def test_a_victim_keeps_its_label_until_its_end_can_wake_the_nominee(bench):
     assert bench.labelled(after=1) == {"big-0"}
 
 
-def test_a_preemptor_that_has_left_the_room_which_it_made_gets_no_victim_elsewhere_for_a_while(bench):
+@pytest.mark.parametrize("status", [NOMINATED, PUT_OFF], ids=["nominated-first", "older-scheduler"])
+def test_a_preemptor_that_has_left_its_room_gets_no_victim_elsewhere_for_a_while(bench, status):
     bench.run_pods([gpu_holder("left", 0, 1, 2, 3), gpu_holder("right", 4, 5, 6, 7)], node="other")
     bench.wait("urgent", 2, status={"nominatedNodeName": "other"})
     bench.preempt("left")
     bench.delete_pod("left")
     bench.publish(gpu_holder("right", 4, 5, 6, 7), node="other")
-    bench.set_status("urgent", **NOMINATED)
+    bench.set_status("urgent", **status)
     bench.clock.sleep(5)
     assert bench.evict("big-1") == "in-vain"
     bench.clock.sleep(timings.MADE_ROOM_KEPT)

@@ -62,6 +62,17 @@ def test_our_daemons_label_goes_once_the_totals_close_its_node(rig):
     assert rig.labelled() == set()
 
 
+def test_it_stays_on_a_full_node_where_the_pod_could_preempt(rig):
+    rig.add_daemon("node")
+    wide = waiting_pod("wide", 5, priority=5)
+    rig.edit_pod(
+        "daemon-node",
+        labels={"app.kubernetes.io/name": "topo-updater", BLOCKS_PREFIX + shape_of(wide).digest: "stamp"},
+    )
+    rig.deny(wide)
+    assert rig.labelled() == {"daemon-node"}
+
+
 def test_a_label_goes_when_another_pods_end_makes_room(rig):
     rig.deny(waiting_pod("pair", 2))
     assert rig.labelled() == {"left"}

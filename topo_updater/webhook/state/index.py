@@ -295,7 +295,7 @@ def _node_of_new_binding(before: WatchedPod | None, pod: WatchedPod | None) -> s
 
 def _leaves_its_victims(node_name: str, before: WatchedPod, pod: WatchedPod) -> bool:
     may_have_victims = before.nominated_node == node_name and not before.steered_to
-    return may_have_victims and pod.waiting is not None and pod.nominated_node != node_name
+    return may_have_victims and pod.waiting is not None and pod.claimed_node != node_name
 
 
 def _hostname(node: ApiNode) -> str:

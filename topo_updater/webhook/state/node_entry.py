@@ -166,7 +166,7 @@ class NodeEntry:
         self.claimants = sorted(claimants, key=lambda pod: -pod.priority)
 
     def note_left_by(self, nominee: WatchedPod, now: float) -> None:
-        """Says that a pod which still waits is no longer nominated here."""
+        """Says that a pod which still waits no longer claims this node."""
         has_victims = any(pod.is_preempted for pod in self.pods.values())
         if has_victims or now - self.victim_seen_at < timings.MADE_ROOM_KEPT:
             recent = {uid: at for uid, at in self.left_at.items() if now - at < timings.MADE_ROOM_KEPT}
@@ -240,7 +240,7 @@ class NodeEntry:
 
     def _former_nominees(self, now: float, find_pod: FindPod) -> list[WatchedPod]:
         pods = (find_pod(uid) for uid, at in self.left_at.items() if now - at < timings.MADE_ROOM_KEPT)
-        return [pod for pod in pods if pod and pod.waiting and pod.nominated_node != self.name]
+        return [pod for pod in pods if pod and pod.waiting and pod.claimed_node != self.name]
 
     def _allowed_but_unbound(self, now: float, find_pod: FindPod) -> Iterator[Change]:
         assert self.published

@@ -43,7 +43,7 @@ def _in_the_way(state: NodeState, demand: Demand, protection: Protection) -> Uid
     # A closed node takes no preemptor, which may well outrank the pods that refuse our label.
     hides_victims = preemptor and any(uid in protection.unlabellable for uid in state.published.holdings)
     # cluster-autoscaler copies a node's DaemonSet pods into its template, where that label stops the group.
-    if not blockers and is_needed and state.refuses(shape) and not hides_victims:
+    if not blockers and (is_needed or preemptor) and state.refuses(shape) and not hides_victims:
         blockers = frozenset(uid for uid in _our_daemon(state, demand) if uid not in protection.unlabellable)
     # A label that is still true stays on a full node, which saves two writes each time that the node fills
     # and drains. Where a pod could preempt, the other replica may know of a need that we do not.
