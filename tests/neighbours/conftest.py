@@ -47,7 +47,8 @@ def bed(root):
 def stand_ins_for_our_pods():
     """The daemons and the replicas run outside pods here. These idle pods have their labels and affinity."""
     for variant, kind in (("default", "DaemonSet"), ("webhook", "Deployment")):
-        shipped = yaml.safe_load_all((MANIFESTS / variant / "topo-updater.yaml").read_text())
+        shipped = list(yaml.safe_load_all((MANIFESTS / variant / "topo-updater.yaml").read_text()))
+        yield from (manifest for manifest in shipped if manifest["kind"] == "PriorityClass")
         workload = next(manifest for manifest in shipped if manifest["kind"] == kind)
         template = workload["spec"]["template"]
         placement = {

@@ -10,40 +10,63 @@ from tests.testbed.pods import GPU, deployment, unbound
 from tests.testbed.waiting import until, until_equal
 from tests.testbed.worker import Worker, start_workers
 
+HOSTNAME = "kubernetes.io/hostname"
+
 
 def kueue_object(kind, spec):
     return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": "gpus"}, "spec": spec}
 
 
-def test_kueue_admits_a_job_that_then_waits_for_a_zone_and_runs(bed, peer):
+def submit_through_kueue(bed, peer, *, by_topology=False):
+    """Creates a Job whose one pod asks for two GPUs, and returns its path."""
     bed.stack.enter_context(peers.kueue(bed, *peer("kueue")))
     flavor = {"name": "gpus", "resources": [{"name": GPU, "nominalQuota": 8}]}
     quota = {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": [GPU], "flavors": [flavor]}]}
+    with_topology = {"nodeLabels": {"kubernetes.io/os": "linux"}, "topologyName": "gpus"}
     bed.apply(
-        kueue_object("ResourceFlavor", {}),
+        kueue_object("Topology", {"levels": [{"nodeLabel": HOSTNAME}]}),
+        kueue_object("ResourceFlavor", with_topology if by_topology else {}),
         kueue_object("ClusterQueue", quota),
         kueue_object("LocalQueue", {"clusterQueue": "gpus"}),
     )
-    fragment(bed)
     spec = unbound(gpu_pod("pair", 2))["spec"]
     spec["containers"][0]["command"] = ["true"]
+    annotations = {"kueue.x-k8s.io/podset-required-topology": HOSTNAME} if by_topology else {}
     job = {
         "metadata": {"name": "pair", "labels": {"kueue.x-k8s.io/queue-name": "gpus"}},
-        "spec": {"backoffLimit": 0, "template": {"spec": spec}},
+        "spec": {"backoffLimit": 0, "template": {"metadata": {"annotations": annotations}, "spec": spec}},
     }
     jobs = "/apis/batch/v1/namespaces/default/jobs"
     assert bed.api.call("POST", jobs, job)["spec"]["suspend"]
+    return f"{jobs}/pair"
+
+
+def test_kueue_admits_a_job_that_then_waits_for_a_zone_and_runs(bed, peer):
+    fragment(bed)
+    job = submit_through_kueue(bed, peer)
     until(lambda: events(bed, "WaitingForZone"))
     bed.remove_pod("right")
-    until_equal(lambda: bed.api.get(f"{jobs}/pair")["status"].get("succeeded"), 1)
+    until_equal(lambda: bed.api.get(job)["status"].get("succeeded"), 1)
     workloads = "/apis/kueue.x-k8s.io/v1beta2/namespaces/default/workloads"
     until(lambda: "'Finished'" in str(bed.api.get(workloads)["items"][0]["status"]))
+
+
+def test_a_pod_that_kueue_has_pinned_to_a_split_node_waits_there_and_does_not_fail(bed, peer):
+    """Topology Aware Scheduling takes the fullest node by its totals. Without us, each retry fails there."""
+    start_workers(bed.stack, [Worker(bed, 1)])
+    fragment(bed)
+    job = submit_through_kueue(bed, peer, by_topology=True)
+    until(lambda: events(bed, "WaitingForZone"))
+    (waiting,) = bed.api.get(f"{PODS}?labelSelector=job-name=pair")["items"]
+    assert waiting["spec"]["nodeSelector"][HOSTNAME] == "worker-0"
+    bed.remove_pod("right")
+    until_equal(lambda: bed.api.get(job)["status"].get("succeeded"), 1)
 
 
 def test_the_descheduler_evicts_no_pod_that_runs_beside_a_blocking_pod_of_its_shape(bed, peer):
     (second,) = start_workers(bed.stack, [Worker(bed, 1)])  # it does nothing in a cluster of one node
     second.load_busybox()
-    on_first_node = {"nodeSelector": {"kubernetes.io/hostname": "worker-0"}}
+    on_first_node = {"nodeSelector": {HOSTNAME: "worker-0"}}
     for name, gpus in {"pair": 2, "single": 1, "three": 3}.items():
         deploy(bed, name, gpus, **on_first_node)
         running_pod(bed, name)
