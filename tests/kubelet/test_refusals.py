@@ -3,10 +3,10 @@
 import json
 import re
 
-from tests.support.cluster import grant, rule
-from tests.testbed.api import NODE
+from tests.support.cluster import events, grant, rule
+from tests.testbed.api import NODE, PODS
 from tests.testbed.exporter import TOPO_UPDATER
-from tests.testbed.pods import GPU, limits, pod
+from tests.testbed.pods import GPU, limits, pod, unbound
 from tests.testbed.toolchain import REPO
 from tests.testbed.waiting import until, until_equal
 
@@ -59,3 +59,14 @@ def test_the_cause_outlasts_the_neighbours_and_needs_only_the_pods_namespace(nod
     assert (
         cause in text and "Where it would fit now is not known: you may not list the cluster's nodes" in text
     )
+
+
+def test_the_event_names_the_scheduler_that_the_webhook_passes_over(node, bed):
+    node.plugin(GPU, {"gpu-0": [0], "gpu-1": [1]})
+    node.start()
+    until_equal(lambda: bed.api.amounts(GPU), [1, 1])
+    bed.api.call("POST", PODS, unbound(pod("packed", limits(gpu=2)), "example.com/packing"))
+    bed.api.call("POST", f"{PODS}/packed/binding", {"metadata": {"name": "packed"}, "target": {"name": NODE}})
+    (message,) = until(lambda: [text for text in events(bed, "AdmissionExplained") if "Held by" not in text])
+    assert "its scheduler example.com/packing is not in `webhook.schedulers`" in message
+    assert message.index("with the webhook") < message.index("topo-updater slots")
