@@ -248,8 +248,9 @@ class Agent:
         settings = self._settings
         manager = self._manager
         if settings.port and not settings.oneshot:
+            pods = self._informers.pods
             REGISTRY.register(
-                Gauges(manager, self._scanner.scan, self._advertised, self._slots, self._why_not_ready)
+                Gauges(manager, self._scanner.scan, pods, self._advertised, self._slots, self._why_not_ready)
             )
             probes = {"/healthz": manager.why_not_alive, "/readyz": self._why_not_ready}
             server = Server(settings.bind_address, settings.port, probes)

@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: The API server goes on without the webhook
           description: It gets no answer in time. Its log gives the cause, such as a firewall or an expired certificate.
+      - alert: TopoUpdaterPodWaitsLong
+        expr: max(topo_updater_webhook_longest_wait_seconds) > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod has waited for room in a NUMA zone for more than 30 minutes
+          description: "`kubectl get pods -A --field-selector spec.nodeName=` lists the waiting pods, and `kubectl topo explain pod/NAME` names the pods in the way."
       - alert: TopoUpdaterWebhookNeedsAttention
         expr: max by (kind) (topo_updater_webhook_findings)
         for: 10m
