@@ -79,7 +79,8 @@ def test_explain_groups_the_nodes_by_cause(topo):
     text = " ".join(result.stdout.split())
     assert (
         result.returncode == 0
-        and "fits 2 of 6 nodes now, and perhaps 2 more free, nfd 6 of its 9 replicas" in text
+        and "fits 2 of 6 nodes now, and perhaps 2 more" in text
+        and "On 2 nodes, it would be aligned. free, nfd 6 of its 9 replicas" in text
     )
     assert "1 node, not now (TopologyAffinityError)" in text and "Another exporter wrote the object" in text
 

@@ -17,6 +17,7 @@ from topo_updater.topology.snapshot import is_memory
 
 _MAX_PER_LIST = MAX_CONTAINERS // 2
 """Of `containers`, and of `initContainers`."""
+DEFAULT_SCHEDULER = "default-scheduler"
 CRITICAL_PRIORITY = 2_000_000_000
 _PRIORITY_CLASSES = {
     "system-cluster-critical": CRITICAL_PRIORITY,
@@ -77,6 +78,7 @@ class _PodExtras(ForeignModel):
     """More fields of a PodSpec. Their names are too like those of others to catch typos by."""
 
     node_name: str = ""
+    scheduler_name: str = ""
     priority: int | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""
@@ -100,10 +102,14 @@ class PodManifest:
     node_name: str = ""
     filters: NodeFilters = field(default_factory=NodeFilters)
     namespace: str = "default"
+    labels: Mapping[str, str] = field(default_factory=dict)
+    scheduler: str = DEFAULT_SCHEDULER
     replicas: int = 1
     served_by_dra: frozenset[tuple[str, str]] = frozenset()
     """By container and resource, the requests for which the scheduler has already allocated a claim."""
     may_preempt: bool = True
+    stays_on_node: bool = False
+    """Whether it is a DaemonSet's pod or a static pod."""
     skips_scheduler: bool = False
     """Whether it is created with its `node_name`, and so goes straight to that kubelet."""
     added_containers: frozenset[str] = frozenset()
@@ -131,6 +137,7 @@ def pod_manifest(spec: Any, kind: str, name: str) -> PodManifest:
         priority=extras.priority or _PRIORITY_CLASSES.get(extras.priority_class_name, 0),
         may_preempt=extras.preemption_policy != "Never",
         node_name=extras.node_name,
+        scheduler=extras.scheduler_name or DEFAULT_SCHEDULER,
         filters=NodeFilters.read(spec),
     )
 

@@ -46,7 +46,7 @@ def predict(manifest: PodManifest, node: NodeView, budget: Budget | None = None)
     """Runs kubelet's two checks in its order: alignment to zones, and then the Node's totals."""
     if node.unknown:
         return Prediction("unknown", node.unknown)
-    for_dra = _requests_for_dra(manifest, node)
+    for_dra = requests_for_dra(manifest, node)
     try:
         requests = requests_for_kubelet(manifest.requests, node, for_dra)
         machines = bounded(node.machines(requests.total().keys()), MAX_MACHINE_STATES)
@@ -93,7 +93,8 @@ def dra_doubt(absent: Set[str], node: NodeView) -> str:
     return ""
 
 
-def _requests_for_dra(manifest: PodManifest, node: NodeView) -> set[tuple[str, str]]:
+def requests_for_dra(manifest: PodManifest, node: NodeView) -> set[tuple[str, str]]:
+    """The container and the resource of each request that kubelet does not see, since DRA serves it."""
     return served_by_dra(manifest.requests, node) | manifest.served_by_dra
 
 
@@ -173,7 +174,7 @@ def caveats(manifest: PodManifest, node: NodeView) -> Iterator[str]:
         yield "The other pods' requests were not read, so the Node's totals may still refuse it."
     if unlimited := manifest.without_limit:
         yield f"The API server refuses this pod: give {', '.join(unlimited)} a limit that equals its request."
-    for_dra = _requests_for_dra(manifest, node)
+    for_dra = requests_for_dra(manifest, node)
     if for_dra:
         yield (
             f"DRA serves the request for {some({name for _, name in for_dra})}, "

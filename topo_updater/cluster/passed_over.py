@@ -10,7 +10,7 @@ from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.cluster import pods
 from topo_updater.parsing.text import printable
 
-_OPT_OUT = ("topo-updater.io/webhook", "ignore")
+OPT_OUT = ("topo-updater.io/webhook", "ignore")
 _DEFAULT_SCHEDULER = "default-scheduler"
 
 
@@ -37,9 +37,9 @@ def passed_over(pod: pods.Pod) -> PassedOver | None:
         )
     if metadata.get("namespace") == "kube-system":
         return PassedOver("The webhook passes over the pods of kube-system", "use another namespace")
-    if _OPT_OUT in (metadata.get("labels") or {}).items():
+    if OPT_OUT in (metadata.get("labels") or {}).items():
         return PassedOver(
-            f"The webhook passes over a pod that has the label {'='.join(_OPT_OUT)}", "remove that label"
+            f"The webhook passes over a pod that has the label {'='.join(OPT_OUT)}", "remove that label"
         )
     if BLOCKS_PREFIX in str(spec.get("affinity")):
         return PassedOver(

@@ -7,6 +7,7 @@ called an obstacle. There are two kinds:
 - A lasting obstacle stays even if every other pod ends. The pod does not select the node, or the node lacks
   a resource altogether, or it has no card that is large enough.
 - A present obstacle may go away. It is a taint, or the other pods have taken too much of the allocatable.
+  Or the pod requires alignment and kubelet would split it, so that the webhook denies the binding.
 
 For a pod that would not run, the user needs to know whether waiting can help. So the model is asked again,
 about the same node without any pod. For a pod that would run, the replicas that fit are counted.
@@ -16,19 +17,27 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from topo_updater.admission.alignment_prediction import (
+    AlignmentPrediction,
+    aligns_when_empty,
+    needing_alignment,
+    predict_alignment,
+)
 from topo_updater.admission.headroom import headrooms
 from topo_updater.admission.node_filters import Taint
 from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.pod_spec import CRITICAL_PRIORITY, PodManifest
 from topo_updater.admission.prediction import Prediction, predict, served_by_dra
-from topo_updater.admission.totals import insufficient_resources
+from topo_updater.admission.totals import InsufficientResource, insufficient_resources
 from topo_updater.explain.advice import smallest_change
+from topo_updater.explain.wish import NO_WISH, Wish
 from topo_updater.mock.hami.card_room import CardRoom, room_on_cards
 from topo_updater.mock.hami.card_shares import CardShares, why_no_card
 from topo_updater.parsing.text import quoted, some
 from topo_updater.topology.requests import PodRequests
 
 _CARDS_MAY_BE_FULL = "kubelet would admit it, but only HAMi's scheduler knows whether its cards have room"
+_WOULD_BE_SPLIT = "it requires alignment, so the webhook keeps it off a node that would split it"
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,14 @@ class Assessment:
     smallest_change: str = ""
     """Lower requests that fit now. If the pod does not fit even the empty node, those that would fit that."""
     replicas_that_fit: int | None = None
+    alignment: AlignmentPrediction | None = None
+
+    @property
+    def short(self) -> Sequence[InsufficientResource]:
+        """What the node lacks for the pod to run. A split counts only where it keeps the pod off."""
+        if self.alignment and self.obstacle == _WOULD_BE_SPLIT:
+            return self.alignment.as_refusal.short
+        return self.prediction.short
 
 
 def untolerated_taints(manifest: PodManifest, taints: Iterable[Taint]) -> set[str]:
@@ -101,7 +118,9 @@ class Assessor:
     Once all replicas have a place, each further node counts as room for a single replica. And of the nodes
     that refuse the pod for the same cause, only the first for which there is a smallest change gets it.
     """
+    wish: Wish = NO_WISH
     _replicas_placed: int = 0
+    _alignable: dict[Hashable, bool] = field(default_factory=dict)
     _advised_causes: set[Hashable] = field(default_factory=set)
     _empty_node_answers: dict[Hashable, _EmptyNodeAnswer] = field(default_factory=dict)
 
@@ -112,11 +131,33 @@ class Assessor:
             return Assessment(
                 prediction, schedulable=False, obstacle=obstacle, fits_when_empty=False, replicas_that_fit=0
             )
+        alignment = predict_alignment(self.manifest, node.view, prediction)
+        return replace(self._assess_open_node(node, prediction, alignment), alignment=alignment)
+
+    def as_judged_on(self, node: Candidate) -> PodManifest:
+        """The pod as the webhook asks the model about it. It is unchanged where it can never be aligned."""
+        if not self.wish.is_required:
+            return self.manifest
+        key = node.empty_node_key
+        if key is None or key not in self._alignable:
+            self._alignable[key] = aligns_when_empty(self.manifest, node.view)
+        return needing_alignment(self.manifest) if self._alignable[key] else self.manifest
+
+    def _assess_open_node(
+        self, node: Candidate, prediction: Prediction, alignment: AlignmentPrediction | None
+    ) -> Assessment:
+        required = alignment if self.wish.is_required else None
+        if required and required.verdict == "split" and not untolerated_taints(self.manifest, node.taints):
+            misfit = self._assess_misfit(node, required.as_refusal, obstacle="")
+            return replace(misfit, prediction=prediction, obstacle=_WOULD_BE_SPLIT)
         obstacle = self._present_obstacle(node, prediction)
         if obstacle or prediction.verdict == "refused":
             return self._assess_misfit(node, prediction, obstacle)
         if prediction.verdict == "unknown":
             return Assessment(prediction, schedulable=None)
+        if required and required.verdict == "unknown":
+            cause = "kubelet would admit it, but it requires alignment, and may be split"
+            return Assessment(replace(prediction, verdict="unknown", cause=cause), schedulable=None)
         on_cards = self._room_on_cards(node)
         if on_cards and not on_cards.pods:
             return Assessment(
@@ -128,7 +169,7 @@ class Assessor:
 
     def is_schedulable(self, node: Candidate) -> bool:
         """Whether the first replica is certain to run now. It spares the rest of the assessment."""
-        prediction = predict(self.manifest, node.view)
+        prediction = predict(self.as_judged_on(node), node.view)
         if prediction.verdict != "admitted":
             return False
         if self.lasting_obstacle(node) or self._present_obstacle(node, prediction):
@@ -193,7 +234,7 @@ class Assessor:
         cause = (refusal.cause, frozenset(shortage.resource for shortage in refusal.short))
         if cause in self._advised_causes:
             return ""
-        change = smallest_change(self.manifest, node.view, refusal)
+        change = smallest_change(self.as_judged_on(node), node.view, refusal)
         if change and self.for_summary:
             self._advised_causes.add(cause)
         return change
@@ -235,5 +276,5 @@ class Assessor:
         if on_cards and not on_cards.is_counted:
             return None
         most = min(replicas, on_cards.pods) if on_cards else replicas
-        pods = node.pods_that_fit(self.manifest.requests, most)
+        pods = node.pods_that_fit(self.as_judged_on(node).requests, most)
         return None if pods is None else max(1, pods)

@@ -15,6 +15,7 @@ from topo_updater.explain.nearest import NearestNodes
 from topo_updater.explain.outputs import ClusterExplainV1, NearNodeV1, NodePodsV1, PodV1
 from topo_updater.explain.report import pod_report
 from topo_updater.explain.what_if import WhatIf
+from topo_updater.explain.wish import wish_of
 from topo_updater.findings import FindingError, Kind
 from topo_updater.fleet.belief import Standing
 from topo_updater.fleet.node import FleetNode
@@ -163,8 +164,13 @@ def _add_predictions(
                 f"{len(manifests)} pods on {len(nodes)} nodes are past the limit of {MAX_PREDICTIONS} "
                 "predictions; split the file, or give -l"
             )
-    nearest = NearestNodes(manifests[0], waiting, query.what_if) if waiting else None
-    report["nodes"] = list(_node_reports(manifests, nodes, query, nearest))
+    namespaces = {name: reader.namespace_labels(name) for name in {pod.namespace for pod in manifests}}
+    assessors = [
+        Assessor(manifest, query.for_summary, wish_of(manifest, namespaces[manifest.namespace]))
+        for manifest in manifests
+    ]
+    nearest = NearestNodes(assessors[0], waiting, query.what_if) if waiting else None
+    report["nodes"] = list(_node_reports(assessors, nodes, query, nearest))
     if nearest and nearest.nodes:
         report["nearest"] = nearest.report(reader.with_pods(nearest.nodes), reader.disruption_budgets())
         report["notes"] += _notes_on_preemption(manifests[0], report["nearest"])
@@ -188,13 +194,12 @@ def _notes_on_preemption(manifest: PodManifest, nearest: Sequence[NearNodeV1]) -
 
 
 def _node_reports(
-    manifests: Sequence[PodManifest],
+    assessors: Sequence[Assessor],
     nodes: Iterable[FleetNode],
     query: ClusterQuery,
     nearest: NearestNodes | None,
 ) -> Iterator[NodePodsV1]:
     """For each node, a prediction for each pod, as if none of the other pods were started."""
-    assessors = [Assessor(manifest, query.for_summary) for manifest in manifests]
     for count, fleet_node in enumerate(nodes, 1):
         if count % 100 == 0:
             query.progress(f"Checking the nodes: {count}")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from topo_updater.admission.pod_spec import PodManifest
+from topo_updater.admission.alignment_prediction import needing_alignment
 from topo_updater.admission.prediction import predict
 from topo_updater.admission.release import released
 from topo_updater.admission.shape import Shape
@@ -41,10 +41,11 @@ class _Ranked(NamedTuple):
 class NearestNodes:
     """Is shown each node in turn, and keeps the nearest few."""
 
-    def __init__(self, manifest: PodManifest, stored: ApiPod, what_if: WhatIf) -> None:
-        """`manifest` and `stored` are the same pod."""
+    def __init__(self, assessor: Assessor, stored: ApiPod, what_if: WhatIf) -> None:
+        """`stored` is the assessor's pod."""
         self._stored = stored
-        self._manifest = manifest
+        self._assessor = assessor
+        self._manifest = assessor.manifest
         self._what_if = what_if
         self._ranked: list[_Ranked] = []
         self._fits_somewhere = False
@@ -92,9 +93,10 @@ class NearestNodes:
         manifest = self._manifest
         node = candidate(fleet_node, self._what_if)
         if not node.view.unknown:  # with its pods, which were read later, the holders can be named
-            of_kubelet = [shortage_report(short) for short in predict(manifest, node.view).short]
+            prediction = predict(self._assessor.as_judged_on(node), node.view)
+            of_kubelet = [shortage_report(short) for short in prediction.short]
             shortages = self._shortages(node, of_kubelet)
-        in_the_way = _pods_in_the_way(manifest, self._stored, fleet_node, node, budgets)
+        in_the_way = _pods_in_the_way(self._assessor, self._stored, fleet_node, node, budgets)
         outranks_all = all(pod.priority < manifest.priority for pod in in_the_way)
         return {
             "node": fleet_node.name,
@@ -115,12 +117,14 @@ def _distance(shortages: Sequence[ShortV1]) -> float:
 
 
 def _pods_in_the_way(
-    manifest: PodManifest, stored: ApiPod, fleet_node: FleetNode, node: Candidate, budgets: DisruptionBudgets
+    assessor: Assessor, stored: ApiPod, fleet_node: FleetNode, node: Candidate, budgets: DisruptionBudgets
 ) -> list[ApiPod]:
     """The pods that the webhook would label, and those that the totals need besides."""
     pods = fleet_node.unfinished_pods
     holdings = holdings_by_uid(fleet_node)
-    assessor = Assessor(manifest)
+    manifest = assessor.as_judged_on(node)
+    # A pod that requires alignment has labels of its own on every node, whatever the node's policy.
+    labelled_for = needing_alignment(manifest) if assessor.wish.is_required else manifest
 
     def without(ended: frozenset[str]) -> Candidate:
         freed = [holdings[uid] for uid in ended & holdings.keys()]
@@ -137,7 +141,7 @@ def _pods_in_the_way(
         return predict(manifest, without_totals).verdict == "admitted"
 
     question = Question(
-        shape=Shape.of(manifest.requests),
+        shape=Shape.of(labelled_for.requests),
         priority=manifest.priority if manifest.may_preempt else None,
         pods=pods,
         repelled={pod.short_uid for pod in pods if manifest.may_preempt and repel_each_other(stored, pod)},

@@ -53,6 +53,11 @@ class PodV1(TypedDict):
     replicasThatFit: int | None
     fitsEmptyNode: bool | None
     smallestChange: str
+    alignment: Literal["aligned", "split", "neither", "unknown"] | None
+    """It is None unless kubelet would admit the pod, and the pod asks for something that has zones."""
+    alignmentCause: str
+    alignmentAsked: str | None
+    """The value of the label that holds for the pod. It is None where the webhook's default decides."""
     notes: list[str]
 
 

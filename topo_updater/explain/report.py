@@ -14,6 +14,7 @@ from topo_updater.dump.saved import SavedSnapshot
 from topo_updater.explain.assessment import Assessor, Candidate
 from topo_updater.explain.outputs import ExplainV1, PlacementV1, PodV1, ShortV1
 from topo_updater.explain.what_if import Today, WhatIf, view_under
+from topo_updater.explain.wish import wish_of
 from topo_updater.parsing.cpuset import format_cpu_list
 from topo_updater.parsing.text import some
 from topo_updater.slots.counts import differences
@@ -36,7 +37,10 @@ def explain_report(
         "policy": config.policy if config else None,
         "scope": config.scope if config else None,
         "whatIf": what_if.as_kubelet_config(),
-        "pods": [pod_report(Assessor(manifest), node, _slot_notes(manifest, seen)) for manifest in manifests],
+        "pods": [
+            pod_report(Assessor(manifest, wish=wish_of(manifest, None)), node, _slot_notes(manifest, seen))
+            for manifest in manifests
+        ],
         "skipped": list(skipped),
         "findings": [finding_report(finding) for finding in sorted(set(snapshot.findings))],
     }
@@ -63,6 +67,12 @@ def pod_report(assessor: Assessor, node: Candidate, notes: Iterable[str] = ()) -
     prediction = assessment.prediction
     if blocking := some(node.blocking_pods(manifest)):
         notes = [*notes, f"The webhook has labelled the pods that are in its way here: {blocking}."]
+    alignment = assessment.alignment
+    wish = assessor.wish
+    if wish.note and alignment and alignment.verdict == "split":
+        notes = [*notes, wish.note]
+    if wish.fault:
+        notes = [*notes, wish.fault]
     return {
         "kind": manifest.kind,
         "namespace": manifest.namespace,
@@ -73,11 +83,14 @@ def pod_report(assessor: Assessor, node: Candidate, notes: Iterable[str] = ()) -
         "reason": prediction.reason,
         "cause": prediction.cause,
         "containers": [_placement(name, options) for name, options in prediction.placements.items()],
-        "short": [shortage_report(shortage) for shortage in prediction.short],
+        "short": [shortage_report(shortage) for shortage in assessment.short],
         "replicas": manifest.replicas,
         "replicasThatFit": assessment.replicas_that_fit,
         "fitsEmptyNode": assessment.fits_when_empty,
         "smallestChange": assessment.smallest_change,
+        "alignment": alignment.verdict if alignment else None,
+        "alignmentCause": alignment.cause if alignment else "",
+        "alignmentAsked": wish.alignment.value if wish.alignment else None,
         "notes": [*caveats(manifest, node.view), *notes],
     }
 

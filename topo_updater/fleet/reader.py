@@ -35,6 +35,7 @@ from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.mock.hami.card_shares import card_shares
 from topo_updater.nrt.schema import NRT_PATH, NRT_PLURAL
 from topo_updater.parsing.errors import BadInputError
+from topo_updater.parsing.names import is_object_name
 from topo_updater.parsing.text import quoted
 from topo_updater.slots.annotation import SLOTS_ANNOTATION
 
@@ -124,6 +125,14 @@ class FleetReader:
                 "The PodDisruptionBudgets could not be listed, so a pod in the way may be a protected one."
             )
             return DisruptionBudgets(())
+
+    def namespace_labels(self, name: str) -> Mapping[str, str] | None:
+        """The labels of a namespace, or None if it cannot be read."""
+        if is_object_name(name):
+            with suppress(ApiError):
+                namespace = self.client.call("GET", f"/api/v1/namespaces/{name}")
+                return namespace["metadata"].get("labels") or {}
+        return None
 
     def _list(self, path: str, query: Mapping[str, str]) -> Iterator[Json]:
         try:

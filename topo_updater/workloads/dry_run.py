@@ -16,7 +16,7 @@ from topo_updater.cluster.client import ApiError, Client, Json
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.names import is_object_name
 from topo_updater.parsing.text import printable, quoted, some
-from topo_updater.workloads.manifests import WrittenPod, with_spec
+from topo_updater.workloads.manifests import WrittenPod, labels_in, with_spec
 from topo_updater.workloads.runtime_class import RuntimeClass
 
 NOT_COUNTED = "What a LimitRange or an injected sidecar would add is not counted"
@@ -28,7 +28,14 @@ _TEXT_KEYS = frozenset(
     "serviceAccountName sizeLimit subdomain subPath value values volumeAttributes".split()
 )
 """The fields of a pod whose text may look like a number or like a boolean."""
-_OTHER_READ_KEYS = ("nodeName", "preemptionPolicy", "priority", "priorityClassName", "resourceClaims")
+_OTHER_READ_KEYS = (
+    "nodeName",
+    "preemptionPolicy",
+    "priority",
+    "priorityClassName",
+    "resourceClaims",
+    "schedulerName",
+)
 """The keys of a PodSpec that we read, besides those in a PodManifest's `spec` and `filters`."""
 
 
@@ -71,6 +78,7 @@ def _after_dry_run(pod: WrittenPod, client: Client) -> PodManifest:
     changes = "; ".join(_changes(written, manifest))
     return replace(
         manifest,
+        labels=labels_in(created.get("metadata")),
         added_containers=_container_names(manifest) - _container_names(written),
         notes=(f"The API server {changes}. That is counted.",) if changes else (),
     )

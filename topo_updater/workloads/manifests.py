@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from topo_updater.admission.pod_spec import PodManifest, pod_manifest
-from topo_updater.cluster.pods import was_created_with_node_name
+from topo_updater.cluster.pods import stays_on_node, was_created_with_node_name
 from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.model import ForeignModel
 from topo_updater.parsing.text import printable, quoted, some
@@ -97,6 +97,8 @@ def with_spec(manifest: PodManifest, spec: Any, runtime_class: RuntimeClass | No
         skips_scheduler=bool(changed.node_name),  # a webhook may have named the node
         # A PodSpec tells nothing about these fields.
         namespace=manifest.namespace,
+        labels=manifest.labels,
+        stays_on_node=manifest.stays_on_node,
         replicas=manifest.replicas,
         served_by_dra=manifest.served_by_dra,
         added_containers=manifest.added_containers,
@@ -121,6 +123,12 @@ def _objects(documents: Sequence[Any], default_kind: str = "") -> Iterator[tuple
 def _metadata(fields: Mapping[str, Any]) -> Mapping[str, Any]:
     metadata = fields.get("metadata")
     return metadata if isinstance(metadata, dict) else {}
+
+
+def labels_in(metadata: object) -> dict[str, str]:
+    """The labels in metadata that has not been checked."""
+    labels = metadata.get("labels") if isinstance(metadata, dict) else None
+    return {str(key): str(value) for key, value in labels.items()} if isinstance(labels, dict) else {}
 
 
 def _name(fields: Mapping[str, Any]) -> str:
@@ -162,6 +170,8 @@ def _in_object(
             manifest = replace(
                 manifest,
                 namespace=str(metadata.get("namespace") or default_namespace),
+                labels=labels_in(found.metadata),
+                stays_on_node=kind == "DaemonSet",
                 replicas=found.replicas,
                 skips_scheduler=bool(manifest.node_name),
                 doubt=_doubt(loose_parts),
@@ -198,9 +208,17 @@ def _with_what_is_stored(pod: WrittenPod, fields: Mapping[str, Any], as_written:
         return pod._replace(manifest=replace(pod.manifest, served_by_dra=served_by_dra))
     skips_scheduler = as_written.skips_scheduler and was_created_with_node_name(metadata)
     manifest = replace(as_written, served_by_dra=served_by_dra, skips_scheduler=skips_scheduler)
+    manifest = replace(manifest, stays_on_node=_stays_on_node(fields))
     if as_written.node_name and "managedFields" not in metadata:  # kubectl leaves them out
         manifest = replace(manifest, notes=(_MAY_BE_PINNED,))
     return WrittenPod(manifest, template=None, runtime_class=None)
+
+
+def _stays_on_node(pod: Mapping[str, Any]) -> bool:
+    try:
+        return stays_on_node(pod)
+    except (AttributeError, KeyError, TypeError):  # a file's owners and annotations have not been checked
+        return False
 
 
 def _requests_served_by_dra(pod: Mapping[str, Any], name: str) -> frozenset[tuple[str, str]]:

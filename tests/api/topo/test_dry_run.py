@@ -171,6 +171,7 @@ def spec_with_every_field(spell=str):
         "resourceClaims": [{"name": "gpus", "resourceClaimName": "gpus"}],
         "priorityClassName": "system-node-critical",
         "nodeName": "gpu-1",
+        "schedulerName": "other",
         "nodeSelector": {"Spot": "true", "spot": "no"},
         "affinity": {spell("nodeAffinity"): {spell("requiredDuringSchedulingIgnoredDuringExecution"): terms}},
         "tolerations": [{spell("operator"): "Exists"}],
@@ -191,6 +192,8 @@ def test_another_spec_leaves_every_other_field_of_a_pod_as_it_is():
     manifest = replace(
         pod_manifest(spec, "Job", "train"),
         namespace="team",
+        labels={"app": "train"},
+        stays_on_node=True,
         replicas=3,
         served_by_dra=frozenset([("app", "example.com/gpu")]),
         skips_scheduler=True,

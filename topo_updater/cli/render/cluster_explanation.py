@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from topo_updater.cli.render.explanation import shortage_text, skipped_lines, what_if_lines
+from topo_updater.cli.render.explanation import alignment_text, shortage_text, skipped_lines, what_if_lines
 from topo_updater.cli.render.terminal import counted, paragraphs, sentence, wrapped
 from topo_updater.explain.outputs import ClusterExplainV1, NearNodeV1, PodV1, RefusalV1
 from topo_updater.parsing.text import printable, some
@@ -65,12 +65,25 @@ def _where_it_fits(by_node: _ByNode) -> Iterator[str]:
         title += f", and perhaps {unknown} more"
         style = "yellow"
     yield from wrapped(title, hanging=4, style="green" if replicas_on else style)
-    yield from wrapped(some(replicas_on, 3 * _NODES_NAMED), "  ")
+    yield from _by_alignment({name: by_node[name] for name in replicas_on})
     if replicas_on and pod["replicas"] > 1:
         count = min(pod["replicas"], sum(replicas_on.values()))
         yield from wrapped(
             f"{count} of its {pod['replicas']} replicas would fit, beside the pods that run.", "  "
         )
+
+
+def _by_alignment(fitting: _ByNode) -> Iterator[str]:
+    """Lists the nodes that take the pod. Those that align it come first."""
+    if not any(pod["alignment"] for pod in fitting.values()):
+        yield from wrapped(some(fitting, 3 * _NODES_NAMED), "  ")
+        return
+    by_text: dict[str, list[str]] = {}
+    for name, pod in sorted(fitting.items(), key=lambda item: item[1]["alignment"] != "aligned"):
+        by_text.setdefault(alignment_text(pod) or "it takes nothing from the zones", []).append(name)
+    for text, names in by_text.items():
+        yield from wrapped(f"On {counted(len(names), 'node')}, {text}.", "  ", hanging=4)
+        yield from wrapped(some(names, 3 * _NODES_NAMED), "    ")
 
 
 def _where_it_does_not(by_node: _ByNode) -> Iterator[str]:
@@ -108,7 +121,9 @@ def _nearest(nodes: Sequence[NearNodeV1]) -> Iterator[str]:
 
 def _cause(pod: PodV1) -> str:
     if pod["schedulerCause"]:
-        return f"{_outlook(pod)}: {sentence(pod['schedulerCause'])}"
+        text = f"{_outlook(pod)}: {sentence(pod['schedulerCause'])}"
+        is_kept_off_by_split = pod["alignment"] == "split" and pod["short"]
+        return f"{text} {sentence(pod['alignmentCause'])}" if is_kept_off_by_split else text
     reason = f" ({pod['reason']})" if pod["reason"] else ""
     text = f"{_outlook(pod)}{reason}: {sentence(pod['cause'])}"
     if resources := some({short["resource"] for short in pod["short"]}):

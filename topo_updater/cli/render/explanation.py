@@ -11,6 +11,12 @@ from topo_updater.workloads.manifests import GIVE_ITS_POD
 
 _HOLDERS_NAMED = 6
 _HEADLINES = {True: ("fits", "green"), False: ("does not fit", "red"), None: ("cannot tell", "yellow")}
+_ALIGNMENTS = {
+    "aligned": "it would be aligned",
+    "split": "it would be split over zones",
+    "neither": "it would be neither aligned nor split",
+    "unknown": "it is not known whether it would be aligned",
+}
 
 
 def render_explanation(report: ExplainV1) -> str:
@@ -42,6 +48,7 @@ def _pod(pod: PodV1) -> Iterator[str]:
     yield from _headline(pod)
     yield from wrapped(_schedulers_cause(pod), "  ")
     yield from wrapped(sentence(pod["cause"]), "  ")
+    yield from wrapped(sentence(alignment_text(pod)), "  ", hanging=4)
     if pod["schedulable"] and pod["replicas"] > 1:
         count = pod["replicasThatFit"] or "At least 1"
         yield from wrapped(f"{count} of its {pod['replicas']} replicas would fit here.", "  ")
@@ -71,6 +78,14 @@ def _schedulers_cause(pod: PodV1) -> str:
     if cause and pod["verdict"] == "refused":
         return f"{cause} kubelet would refuse it too ({pod['reason']})."
     return cause
+
+
+def alignment_text(pod: PodV1) -> str:
+    """Such as `it would be aligned`. The text is empty for a pod that has no verdict on that."""
+    if not pod["alignment"]:
+        return ""
+    cause = f": {pod['alignmentCause']}" if pod["alignmentCause"] else ""
+    return _ALIGNMENTS[pod["alignment"]] + cause
 
 
 def shortage_text(short: ShortV1) -> str:
