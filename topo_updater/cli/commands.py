@@ -8,7 +8,7 @@ COMMANDS = {
     "dump": "show the node as the daemon sees it",
     "explain": "say why kubelet refused a pod, or whether and where one would fit",
     "nodes": "show what the zones of the cluster's nodes have free",
-    "plan": "say what would break if kubelet had another topology policy",
+    "plan": "compare the ways to align pods, and say what a policy would break",
     "doctor": "check this node's set-up, and give the fix for each fault",
     "webhook": "make the default scheduler respect NUMA zones, for every pod",
     "slots": "print the config that makes any scheduler respect NUMA zones for a workload",

@@ -13,7 +13,7 @@ from topo_updater.settings import Flag, OneOf, Settings
 
 COMMAND = Command(
     "plan",
-    "Say what would break if kubelet had other policies. The default is single-numa-node.",
+    "Compare the ways to align pods, and say what one policy would break. The default is single-numa-node.",
     [
         "kubectl topo plan",
         "kubectl topo plan -l pool=gpu --topology-manager-policy=restricted --topology-manager-scope=pod",

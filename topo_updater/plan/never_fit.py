@@ -7,6 +7,7 @@ refuse it. If one of them may admit it, it is listed as unknown.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from topo_updater.admission.prediction import Prediction
@@ -17,6 +18,7 @@ from topo_updater.plan.nodes import NodeKind, PlanNode, manifest_of
 from topo_updater.plan.outputs import NeverFitV1, UnknownV1, WorkloadV1
 from topo_updater.plan.pods import ClusterPod, parse_filters
 from topo_updater.plan.shape_text import shape_text
+from topo_updater.topology.snapshot import Policy
 
 _NO_OPEN_NODE = "no node has its resources and passes its nodeSelector, node affinity and tolerations"
 _KINDS_ADVISED = 3
@@ -69,6 +71,24 @@ class NeverFitSearch:
                 row["cause"] = _NO_OPEN_NODE
                 unknown.append(row)
         return _merged(never_fit), _merged(unknown)
+
+    def shut_out(
+        self,
+        pods: Iterable[ClusterPod],
+        workload_of: Callable[[ClusterPod], WorkloadV1],
+        policies: Sequence[Policy],
+    ) -> dict[Policy, list[WorkloadV1]]:
+        """For each policy, the workloads that it is certain to shut out, and that fit under `none`."""
+        found: dict[Policy, dict[tuple[str, str, str], WorkloadV1]] = {policy: {} for policy in policies}
+        under = {policy: replace(self._what_if, policy=policy) for policy in policies}
+        unaligned = replace(self._what_if, policy="none")
+        for pod, _ in self._equal_pods(pods):
+            refusing = [policy for policy in policies if self._fits(pod, under[policy]) is False]
+            if refusing and self._fits(pod, unaligned):
+                workload = workload_of(pod)
+                for policy in refusing:
+                    found[policy][workload["namespace"], workload["name"], workload["kind"]] = workload
+        return {policy: [by_key[key] for key in sorted(by_key)] for policy, by_key in found.items()}
 
     def _equal_pods(self, pods: Iterable[ClusterPod]) -> Iterator[tuple[ClusterPod, int]]:
         """One pod for all of an owner that get the same answer, with their number."""
@@ -155,6 +175,7 @@ class NeverFitSearch:
             "node": nearest.node.name,
             "smallestChange": change,
             "fitsToday": self._fits(pod, NO_CHANGE),
+            "fitsBestEffort": self._fits(pod, replace(self._what_if, policy="best-effort")),
         }
 
     def _smallest_change(self, pod: ClusterPod, refusal: _Answer) -> str:

@@ -1,6 +1,8 @@
 """The JSON and YAML output of `plan`, version 1. Keys may be added."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
+
+Way = Literal["none", "best-effort", "preferred", "required", "restricted", "single-numa-node"]
 
 
 class WorkloadV1(TypedDict):
@@ -29,6 +31,8 @@ class NeverFitV1(UnknownV1):
     smallestChange: str
     fitsToday: bool | None
     """Whether some empty node admits them under the policies that it has now."""
+    fitsBestEffort: bool | None
+    """Whether some empty node would admit them unchanged under `best-effort`."""
 
 
 class SplitV1(WorkloadV1):
@@ -79,12 +83,35 @@ class InstanceTypeV1(TypedDict):
     shapes: list[ShapeFitV1]
 
 
+class WayV1(TypedDict):
+    """One way to align pods, and an estimate of what it does to those that run."""
+
+    way: Way
+    policy: str
+    webhook: bool
+    splitPods: int | None
+    """The count is None where it is not known."""
+    podsNotRunning: int | None
+    """These pods wait with the webhook, and kubelet refuses them without it."""
+    shutOut: list[WorkloadV1]
+    """The workloads that some empty node admits under `none`, and none under this way's policy."""
+
+
+class RecommendationV1(TypedDict):
+    """The way to take."""
+
+    way: Way | Literal["unknown"]
+    reasons: list[str]
+
+
 class PlanV1(TypedDict):
     """The output of `plan`."""
 
     whatIf: dict[str, str]
     nodes: int
     pods: int
+    ways: list[WayV1]
+    recommendation: RecommendationV1
     neverFit: list[NeverFitV1]
     unknown: list[UnknownV1]
     split: list[SplitV1]

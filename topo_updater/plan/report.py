@@ -16,6 +16,7 @@ from topo_updater.plan.outputs import PlanV1
 from topo_updater.plan.pods import ClusterPod, ClusterPods
 from topo_updater.plan.split import split_rows
 from topo_updater.plan.stranding import stranding_rows
+from topo_updater.plan.ways import COMPARED_POLICIES, recommendation, way_rows
 
 _KUBELETS_MOST_ZONES = 8
 
@@ -37,6 +38,9 @@ def plan_report(client: Client, selector: str, what_if: WhatIf, progress: Callab
     never_fit, unknown = search.rows(cluster.pods, cluster.workload_of)
     progress("Looking for pods that span zones")
     split = list(split_rows(nodes, what_if, cluster.workload_of))
+    progress("Comparing the ways to align pods")
+    shut_out = search.shut_out(cluster.pods, cluster.workload_of, COMPARED_POLICIES)
+    ways = way_rows(nodes, what_if, split, shut_out)
 
     pods = [pod for pod in cluster.pods if _counts(pod, nodes_by_name, is_whole_cluster=not selector)]
     shapes = [pod.shape for pod in pods if not pod.stays_on_node]
@@ -46,6 +50,8 @@ def plan_report(client: Client, selector: str, what_if: WhatIf, progress: Callab
         "whatIf": what_if.as_kubelet_config(),
         "nodes": len(nodes),
         "pods": len([pod for pod in pods if pod.name]),
+        "ways": ways,
+        "recommendation": recommendation(nodes, what_if, ways),
         "neverFit": never_fit,
         "unknown": unknown,
         "split": sorted(split, key=lambda row: (row["namespace"], row["name"], row["pod"])),

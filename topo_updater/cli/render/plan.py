@@ -10,21 +10,34 @@ from topo_updater.plan.outputs import (
     InstanceTypeV1,
     NeverFitV1,
     PlanV1,
+    RecommendationV1,
     SplitV1,
     StrandingV1,
     UnknownV1,
+    WayV1,
     WorkloadV1,
 )
 from topo_updater.topology.usage import amount_text
 
 _ROWS_SHOWN = 20
+_WAYS = {
+    "none": "none",
+    "best-effort": "best-effort alone",
+    "preferred": "best-effort, webhook.alignment=preferred",
+    "required": "best-effort, webhook.alignment=required",
+    "restricted": "restricted, with the webhook",
+    "single-numa-node": "single-numa-node, with the webhook",
+}
 
 
 def render_plan(report: PlanV1) -> str:
     """The report as text. A long list is cut short."""
     title = wrapped(f"{counted(report['nodes'], 'node')} and {counted(report['pods'], 'pod')} were read.")
     return paragraphs(
-        title + what_if_lines(report["whatIf"]),
+        title,
+        _ways(report["ways"]),
+        _recommendation(report["recommendation"]),
+        what_if_lines(report["whatIf"]),
         _never_fit(report["neverFit"], has_unknown=bool(report["unknown"])),
         _unknown(report["unknown"]),
         _split(report["split"]),
@@ -32,6 +45,27 @@ def render_plan(report: PlanV1) -> str:
         *map(_instance_type, report["instanceTypes"]),
         (line for note in report["notes"] for line in wrapped(note, "Note: ")),
     )
+
+
+def _ways(rows: Sequence[WayV1]) -> Iterator[str]:
+    if not rows:
+        return
+    numbers = ["PODS SPLIT", "PODS NOT RUNNING", "WORKLOADS SHUT OUT"]
+    cells = [
+        [_WAYS[row["way"]], _count(row["splitPods"]), _count(row["podsNotRunning"]), len(row["shutOut"])]
+        for row in rows
+    ]
+    yield paint("The ways to align pods, if the running pods were started again (an estimate)", "bold")
+    yield from indented_table(["WAY", *numbers], cells, right=numbers)
+
+
+def _recommendation(advice: RecommendationV1) -> Iterator[str]:
+    if advice["way"] == "unknown":
+        yield paint("No way can be recommended.", "yellow")
+    else:
+        yield paint(f"Recommended: {_WAYS[advice['way']]}", "green")
+    for reason in advice["reasons"]:
+        yield from wrapped(reason, "  ", hanging=4)
 
 
 def _title(row: WorkloadV1) -> str:
@@ -58,7 +92,11 @@ def _never_fit(rows: Sequence[NeverFitV1], *, has_unknown: bool) -> Iterator[str
     for row in rows[:_ROWS_SHOWN]:
         yield from _pods_and_shape(row)
         yield from wrapped(f"{row['reason']}: {row['cause']}.", "    ")
-        if row["smallestChange"]:
+        if row["fitsBestEffort"]:
+            yield from wrapped("It can run unchanged under best-effort.", "    ")
+        # Nobody gives up devices for a policy while another policy lets the pod keep them.
+        gives_up_devices = "/" in row["smallestChange"]
+        if row["smallestChange"] and not (row["fitsBestEffort"] and gives_up_devices):
             yield from wrapped(f"It would fit an empty {row['node']} with {row['smallestChange']}.", "    ")
         if row["fitsToday"] is False:
             yield from wrapped("It fits no empty node today either.", "    ")
