@@ -11,9 +11,12 @@ from tests.testbed.waiting import until
 pytestmark = pytest.mark.long
 
 
-def test_a_switch_without_a_drain_ends_a_pod_that_spans_zones(root):
+def test_a_pod_that_spans_zones_outlasts_a_switch_to_best_effort_and_not_one_to_a_strict_policy(root):
     with Cluster(topologyManagerPolicy="none") as cluster:
         cluster.run_pod(pod("wide", limits(20)))
+        cluster.reconfigure_kubelet(topologyManagerPolicy="best-effort")
+        cluster.run_pod(pod("later"))  # kubelet has judged the old pods before it takes a new one
+        assert cluster.phase("wide") == "Running"
         cluster.reconfigure_kubelet(topologyManagerPolicy="single-numa-node")
         until(lambda: cluster.api.get(f"{PODS}/wide")["status"].get("reason") == "TopologyAffinityError")
 
