@@ -49,6 +49,9 @@ def bed(root):
             made, "install", "topo-updater", MANIFESTS / "chart", "--create-namespace", "--wait", *values
         )
         yield made
+        print(made.kubectl("get", "events,pods", "-A"))
+        for log in (made.folder / "var/log/pods").glob("*webhook*/*/*.log"):
+            print(log, log.read_text()[-4000:])
 
 
 def test_from_none_to_aligned_pods_and_back(bed):
@@ -67,11 +70,11 @@ def test_from_none_to_aligned_pods_and_back(bed):
         until(lambda: re.search(r"best-effort.* 1\|1 +ok", follow(bed, "2. Set best-effort")))
 
         follow(bed, "3. Audit")
-        until(lambda: gets_event_while_split("audited", "Audit"), 120)
+        until(lambda: gets_event_while_split("audited", "Audit"))
         bed.remove_pods("audited")
 
         follow(bed, "4. Switch it on")
-        until(lambda: gets_event_while_split("pair", "RunsSplit"), 120)
+        until(lambda: gets_event_while_split("pair", "RunsSplit"))
         until(lambda: "Pods that span zones today: 1" in follow(bed, "5. Check"))
         assert "Recommended: best-effort" in follow(bed, "A further step: a strict policy")
 
