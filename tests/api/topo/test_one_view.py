@@ -12,8 +12,11 @@ from tests.testbed.karpenter import NODES
 from tests.testbed.pods import limits
 from tests.testbed.waiting import until, until_equal
 from tests.testbed.webhook import Webhooks
+from topo_updater.admission.alignment import ALIGNMENT_LABEL
 
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+HOSTNAME = "kubernetes.io/hostname"
+"""The webhook labels no pod on a node that lacks this label."""
 STANDINGS = {
     "current": "current",
     "owned-by-a-namespace": "current",
@@ -35,9 +38,9 @@ def webhooks(bed):
         yield made
 
 
-def add_split_node(fleet, name):
+def add_split_node(fleet, name, policy="single-numa-node"):
     """It has one free GPU in each zone."""
-    fleet.add_node(name)
+    fleet.add_node(name, policy, labels={HOSTNAME: name})
     fleet.run(waiting(f"left-{name}", limits(gpu=3)), name, gpus=[0, 1, 2])
     fleet.run(waiting(f"right-{name}", limits(gpu=3)), name, gpus=[4, 5, 6])
 
@@ -101,6 +104,18 @@ def to_the_webhook(bed, webhooks, node):
     return until(logged)[-1]
 
 
+def get_denied(bed, name, node):
+    """The webhook labels only for a denied pod that still waits a moment later, which a probe does not."""
+
+    def is_denied():
+        with pytest.raises(ApiError) as denial:
+            binding = {"metadata": {"name": name}, "target": {"name": node}}
+            bed.api.call("POST", f"{PODS}/{name}/binding", binding)
+        return f"kubelet on {node} would" in str(denial.value)
+
+    until(is_denied)
+
+
 def labelled(bed):
     pods = (stored["metadata"] for stored in bed.api.get(PODS)["items"])
     return {f"default/{pod['name']}" for pod in pods if "blocks." in str(pod.get("labels"))}
@@ -129,7 +144,7 @@ def test_they_agree_on_each_node(bed, webhooks, fleet, report):
     nearest = report("explain", "pod/pair")["nearest"]
     on_current_nodes = {name for name, standing in STANDINGS.items() if standing == "current"}
     assert {near["node"] for near in nearest} == on_current_nodes
-    assert to_the_webhook(bed, webhooks, "current") == "current"
+    get_denied(bed, "pair", "current")
     until_equal(lambda: labelled(bed), {pod["pod"] for near in nearest for pod in near["inTheWay"]})
 
 
@@ -137,7 +152,7 @@ def test_they_agree_on_the_pods_in_the_way(bed, webhooks, fleet, report):
     for name, value in {"middle": 5, "high": 10}.items():
         fleet.create({"kind": "PriorityClass", "metadata": {"name": name}, "value": value})
     until(lambda: bed.api.call("POST", f"{PODS}?dryRun=All", waiting("probe", priorityClassName="high")))
-    fleet.add_node("gpu")
+    fleet.add_node("gpu", labels={HOSTNAME: "gpu"})
     serve = waiting("serve", limits(gpu=3))
     serve["metadata"]["labels"] = {"app": "serve"}
     fleet.run(serve, "gpu", gpus=[0, 1, 2])
@@ -145,6 +160,7 @@ def test_they_agree_on_the_pods_in_the_way(bed, webhooks, fleet, report):
     fleet.run(waiting("small", limits(gpu=1), priorityClassName="middle"), "gpu", gpus=[6])
     fleet.create(waiting("urgent", limits(gpu=2), priorityClassName="high"))
     until_equal(lambda: to_the_webhook(bed, webhooks, "gpu"), "current")
+    get_denied(bed, "urgent", "gpu")
 
     def both_name(name):
         (near,) = report("explain", "pod/urgent")["nearest"]
@@ -159,3 +175,17 @@ def test_they_agree_on_the_pods_in_the_way(bed, webhooks, fleet, report):
     bed.api.call("POST", BUDGETS, budget)
     both_name("default/small")
     bed.api.delete(f"{BUDGETS}/serve")
+
+
+def test_they_agree_on_the_pods_in_the_way_of_a_pod_that_requires_alignment(bed, webhooks, fleet, report):
+    add_split_node(fleet, "loose", "best-effort")
+    # A binding is allowed until the replica has seen the pods. Those of this node come later than the others.
+    add_split_node(fleet, "strict")
+    until_equal(lambda: to_the_webhook(bed, webhooks, "strict"), "current")
+    pair = waiting("pair", limits(gpu=2))
+    pair["metadata"]["labels"] = {ALIGNMENT_LABEL: "required"}
+    fleet.create(pair)
+    get_denied(bed, "pair", "loose")
+    nearest = report("explain", "pod/pair")["nearest"]
+    assert {near["node"] for near in nearest} == {"loose", "strict"}
+    until_equal(lambda: labelled(bed), {pod["pod"] for near in nearest for pod in near["inTheWay"]})
