@@ -33,6 +33,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces, nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, list, watch, patch]}
@@ -100,6 +101,7 @@ spec:
             - --name=topo-updater-webhook
             - --namespace=topo-updater
             - "--schedulers=default-scheduler,gke.io/default-scheduler,gke.io/first-fit,gke.io/high-throughput-scheduler,gke.io/optimize-utilization-scheduler"
+            - --alignment=preferred
             - --https-port=9443
             - --port=8080
           ports:
@@ -298,15 +300,9 @@ spec:
         variables.metadata.all(key, key in ["labels", "annotations", "managedFields", "resourceVersion"]) &&
         variables.ownAnnotations.size() == 0 &&
         variables.ownLabels.all(key, key.startsWith("blocks.topo-updater.io/") || key == "topo-updater.io/shelved"))
-    - message: of a pod's status, the webhook may change only nominatedNodeName and the condition topo-updater.io/Steered
+    - message: of a pod's status, the webhook may change only nominatedNodeName
       reason: Forbidden
-      # A strategic merge patch may reorder the conditions.
-      expression: >-
-        request.resource.resource != "pods" || variables.status.all(key, key == "nominatedNodeName" ||
-        (key == "conditions" && [[variables.new, variables.old].map(pod,
-        pod.status.?conditions.orValue([]).filter(condition, condition.type != "topo-updater.io/Steered"))].all(both,
-        both[0].size() == both[1].size() && both[1].all(condition, condition in both[0]) &&
-        variables.new.status.?conditions.orValue([]).size() <= both[0].size() + 1)))
+      expression: request.resource.resource != "pods" || variables.status.all(key, key == "nominatedNodeName")
     # A pod may be bound just before we take its nomination back.
     - message: of a bound pod's status, the webhook may only remove nominatedNodeName
       reason: Forbidden
@@ -336,7 +332,7 @@ spec:
       expression: >-
         request.resource.resource != "events" ||
         (variables.new.involvedObject.kind == "Pod" &&
-        variables.new.?reason.orValue("") in ["WaitingForZone", "FitsNoZone"])
+        variables.new.?reason.orValue("") in ["WaitingForZone", "FitsNoZone", "LabelRefused", "RunsSplit", "WrongAlignment", "Audit"])
     - message: the webhook may write only its own Secret, of the type Opaque
       reason: Forbidden
       expression: >-

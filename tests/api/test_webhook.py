@@ -24,10 +24,14 @@ from tests.testbed.toolchain import REPO
 from tests.testbed.waiting import until, until_equal
 from tests.testbed.webhook import CONFIGURATIONS, SECRET, Webhooks, secret_is_frozen
 from topo_updater.runtime import timings
+from topo_updater.webhook.steering.inbox import AUDIT, RUNS_SPLIT, WRONG_ALIGNMENT
+from topo_updater.webhook.steering.reporter import LABEL_REFUSED
+from topo_updater.webhook.steering.shelver import FITS_NO_ZONE
 from topo_updater.webhook.term import SHELVED_LABEL
 from topo_updater.webhook.tls.certificate import Certificate
 
 ACCOUNT = "topo-updater-webhook"
+OUR_EVENTS = (FITS_NO_ZONE, LABEL_REFUSED, RUNS_SPLIT, WRONG_ALIGNMENT, AUDIT)
 LABEL = "blocks.topo-updater.io/abc"
 OPTED_OUT = {"topo-updater.io/webhook": "ignore"}
 SHIPPED = list(yaml.safe_load_all((MANIFESTS / "webhook/topo-updater.yaml").read_text()))
@@ -329,7 +333,7 @@ def test_the_tokens_change_only_what_is_ours(bed, webhooks, node):
         (webhook, "PATCH", nrt, {"metadata": {"annotations": {"topo-updater.io/in-flight": "1"}}}),
         (webhook, "PATCH", here, labels(**{SHELVED_LABEL: "true"})),
         (webhook, "POST", events, event("WaitingForZone")),
-        (webhook, "POST", events, event("FitsNoZone")),
+        *((webhook, "POST", events, event(reason)) for reason in OUR_EVENTS),
         ("", "POST", PODS, pod("p") | {"metadata": {"name": "p", "labels": {SHELVED_LABEL: "copied"}}}),
         (webhook, "PATCH", nominee, {"status": {"nominatedNodeName": None}}),
         (

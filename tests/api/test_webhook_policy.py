@@ -16,7 +16,6 @@ from tests.testbed.waiting import until
 
 LABEL = "blocks.topo-updater.io/abc"
 SHELVED = "topo-updater.io/shelved"
-STEERED = "topo-updater.io/Steered"
 STRATEGIC = "application/strategic-merge-patch+json"
 UNSCHEDULED = {"type": "PodScheduled", "status": "False", "reason": "SchedulerError"}
 
@@ -70,31 +69,23 @@ def steer(bed, path, **status):
     return refusal(bed, "webhook", f"{path}/status", {"metadata": preconditions, "status": status}, STRATEGIC)
 
 
-def steered(message):
-    return {"type": STEERED, "status": "True", "message": message}
-
-
-@pytest.mark.parametrize("others", [[], [UNSCHEDULED, {"type": "example.com/gate", "status": "True"}]])
-def test_the_webhook_may_nominate_a_waiting_pod_and_keep_one_condition_on_it(bed, others):
+def test_the_webhook_may_nominate_a_waiting_pod_and_take_that_back(bed):
     path = create(bed, unbound(pod("waiting")))
-    bed.api.call("PATCH", f"{path}/status", {"status": {"conditions": others, "nominatedNodeName": "theirs"}})
-    assert not steer(bed, path, nominatedNodeName="first", conditions=[steered("first")])
-    assert not steer(bed, path, nominatedNodeName="second", conditions=[steered("second")])
-    assert len(bed.api.get(path)["status"]["conditions"]) == len(others) + 1
-    assert not steer(bed, path, nominatedNodeName=None, conditions=[{"type": STEERED, "$patch": "delete"}])
-    assert len(bed.api.get(path)["status"].get("conditions", [])) == len(others)
+    bed.api.call("PATCH", f"{path}/status", {"status": {"conditions": [UNSCHEDULED]}})
+    for node in ("first", "second", None):
+        assert not steer(bed, path, nominatedNodeName=node)
+        assert bed.api.get(path)["status"].get("nominatedNodeName") == node
 
 
 @pytest.mark.parametrize(
     "status",
     [
         {"phase": "Failed"},
-        {"conditions": [steered(""), {"type": "Ready", "status": "True"}]},
+        {"conditions": [{"type": "Ready", "status": "True"}]},
         {"conditions": [UNSCHEDULED | {"reason": "Unschedulable"}]},
-        {"conditions": [steered(""), {"type": "PodScheduled", "$patch": "delete"}]},
-        {"conditions": [steered("a"), steered("b"), UNSCHEDULED, {"$patch": "replace"}]},
+        {"conditions": [{"type": "PodScheduled", "$patch": "delete"}]},
     ],
-    ids=["phase", "added", "changed", "removed", "two of ours"],
+    ids=["phase", "added", "changed", "removed"],
 )
 def test_a_nomination_can_carry_no_other_change_of_the_status(bed, status):
     path = create(bed, unbound(pod("waiting")))
@@ -107,11 +98,10 @@ def test_a_bound_pod_cannot_be_steered(bed):
     assert not steer(bed, path, nominatedNodeName=NODE)
     version = bed.api.get(path)["metadata"]["resourceVersion"]
     bed.api.call("POST", f"{path}/binding", {"metadata": {"name": "late"}, "target": {"name": NODE}})
-    assert "of a bound pod's status" in steer(bed, path, conditions=[steered("")])
-    assert steer(bed, path, nominatedNodeName="other")
+    assert "of a bound pod's status" in steer(bed, path, nominatedNodeName="other")
     assert not steer(bed, path, nominatedNodeName=None)
     # A write that loses the race with the binding is a conflict, and must not look like a missing permission.
-    outdated = {"metadata": {"resourceVersion": version}, "status": {"conditions": [steered("")]}}
+    outdated = {"metadata": {"resourceVersion": version}, "status": {"nominatedNodeName": "other"}}
     assert refusal(bed, "webhook", f"{path}/status", outdated, STRATEGIC).startswith("409")
 
 

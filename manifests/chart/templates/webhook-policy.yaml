@@ -87,15 +87,9 @@ spec:
       expression: >-
         request.resource.resource != "pods" || (
         {{- include "topo.onlyOurLabels" . | nindent 8 }})
-    - message: of a pod's status, the webhook may change only nominatedNodeName and the condition topo-updater.io/Steered
+    - message: of a pod's status, the webhook may change only nominatedNodeName
       reason: Forbidden
-      # A strategic merge patch may reorder the conditions.
-      expression: >-
-        request.resource.resource != "pods" || variables.status.all(key, key == "nominatedNodeName" ||
-        (key == "conditions" && [[variables.new, variables.old].map(pod,
-        pod.status.?conditions.orValue([]).filter(condition, condition.type != "topo-updater.io/Steered"))].all(both,
-        both[0].size() == both[1].size() && both[1].all(condition, condition in both[0]) &&
-        variables.new.status.?conditions.orValue([]).size() <= both[0].size() + 1)))
+      expression: request.resource.resource != "pods" || variables.status.all(key, key == "nominatedNodeName")
     # A pod may be bound just before we take its nomination back.
     - message: of a bound pod's status, the webhook may only remove nominatedNodeName
       reason: Forbidden
@@ -122,7 +116,7 @@ spec:
       expression: >-
         request.resource.resource != "events" ||
         (variables.new.involvedObject.kind == "Pod" &&
-        variables.new.?reason.orValue("") in ["WaitingForZone", "FitsNoZone"])
+        variables.new.?reason.orValue("") in ["WaitingForZone", "FitsNoZone", "LabelRefused", "RunsSplit", "WrongAlignment", "Audit"])
     - message: the webhook may write only its own Secret, of the type Opaque
       reason: Forbidden
       expression: >-
