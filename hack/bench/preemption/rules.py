@@ -139,11 +139,23 @@ def preemptions(history: History) -> list[Preemption]:
 def _preemptor_of(history: History, victim: Pod, time: float, pods: Pods) -> Pod | None:
     """The scheduler's Event names the pod whose try got through first, which may be one that is over.
 
-    If that pod has a node by then, the eviction is judged for a pod that is nominated to the victim's node.
+    If that pod has a node by then, or has left the victim's, the eviction is judged for a pod that is
+    nominated there.
     """
     named = pods.get(history.preemptors.get(victim.name, ""))
-    view = history.views(named.name, time)[-1] if named else {}
-    if named and view[named.name].node:
+    if named is None:
+        return None
+    view = history.views(named.name, time)[-1]
+    was_nominated = any(
+        pod.name == named.name and pod.nominated == victim.node for at, pod in history.changes if at < time
+    )
+    has_left = was_nominated and view[named.name].nominated != victim.node
+    comes_back = any(
+        pod.name == named.name and pod.nominated == victim.node
+        for at, pod in history.changes
+        if time <= at < time + LAG
+    )
+    if view[named.name].node or (has_left and not comes_back):
         nominees = (pod for pod in view.values() if pod.nominated == victim.node and not pod.node)
         return next((pod for pod in nominees if pod.priority > victim.priority), named)
     return named
