@@ -168,3 +168,23 @@ def test_no_room_is_kept_on_a_node_that_we_have_nominated_and_the_scheduler_has_
     bench.set_status("pair", nominatedNodeName="other")
     decision = run_virtually(bench.clock, bench.check.check(Binding("default", "pair", "pair", "node")))
     assert denials.lacked_room(decision.denial) and not denials.node_of_kept_room(decision.denial)
+
+
+def test_one_record_covers_the_pods_that_have_queued_behind_it_as_far_as_all_fit(bench):
+    bench.run_pods([RESIDENT])
+    bench.bind("pair")
+    names = ["three", "a", "b", "c", "d"]
+    for name in names[1:]:
+        bench.put_pod(waiting_pod(name, 1))
+
+    async def burst():
+        admission = asyncio.create_task(later(1, lambda: bench.admit("pair", 4, 5)))
+        decisions = await asyncio.gather(
+            *(bench.check.check(Binding("default", name, name, "node")) for name in names)
+        )
+        assert admission.done()
+        return [decision.result for decision in decisions]
+
+    bench.calls.clear()
+    assert run_virtually(bench.clock, burst()) == ["fits", "fits", "busy", "busy", "busy"]
+    assert bench.calls.count("PATCH") == 1

@@ -50,6 +50,17 @@ class Binding(NamedTuple):
     is_dry_run: bool = False
 
 
+class _NodeQueue:
+    """The bindings to one node that this replica holds. They are decided in turn."""
+
+    def __init__(self) -> None:
+        self.turn = asyncio.Lock()
+        self.waiting: dict[str, WatchedPod] = {}
+        """The key is the pod's UID."""
+        self.allowed: set[str] = set()
+        """The UIDs of those waiting pods that another pod's record has allowed."""
+
+
 class BindingCheck:
     """The check lives on the server's event loop, where a binding that is held costs no thread."""
 
@@ -60,7 +71,7 @@ class BindingCheck:
         self._clock = informers.client.clock
         self._inbox = inbox
         self._model_threads = model_threads
-        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[str, _NodeQueue] = WeakValueDictionary()
         self._denied_pods = FirstSeen()
         self._awaited_nodes = FirstSeen()
 
@@ -97,25 +108,37 @@ class BindingCheck:
 
     async def _hold(self, pod: WatchedPod, node_name: str, deadline: float) -> Decision:
         """Queues the binding behind the node's earlier ones, and takes steps until a decision stands."""
-        queue = self._queues.setdefault(node_name, asyncio.Lock())
+        queue = self._queues.setdefault(node_name, _NodeQueue())
         first_version = self._index.object_version(node_name)
         is_connected = asyncio.create_task(self._proves_connection(node_name, first_version, deadline))
         try:
             async with asyncio.timeout_at(deadline):
                 await self._wait_for_watch(pod)
-                async with queue:
-                    return await self._take_steps(pod, node_name, deadline)
+                queue.waiting[pod.uid] = pod
+                async with queue.turn:
+                    queue.waiting.pop(pod.uid, None)
+                    if pod.uid in queue.allowed:
+                        return Decision("fits")
+                    return await self._take_steps(pod, node_name, deadline, queue)
         except TimeoutError:
+            queue.waiting.pop(pod.uid, None)
+            if pod.uid in queue.allowed:
+                return Decision("fits")
             if not (await is_connected or self._index.object_version(node_name) != first_version):
                 return _CUT_OFF
             return when_time_is_up(self._facts(pod, node_name, deadline))
         finally:
+            queue.waiting.pop(pod.uid, None)
+            queue.allowed.discard(pod.uid)
             is_connected.cancel()
 
-    async def _take_steps(self, pod: WatchedPod, node_name: str, deadline: float) -> Decision:
+    async def _take_steps(
+        self, pod: WatchedPod, node_name: str, deadline: float, queue: _NodeQueue
+    ) -> Decision:
         loop = asyncio.get_running_loop()
         while True:
-            facts = self._facts(pod, node_name, deadline)
+            queued = [self._informers.as_it_asks(other) for other in queue.waiting.values()]
+            facts = self._facts(pod, node_name, deadline)._replace(queued=queued)
             step = await loop.run_in_executor(self._model_threads, decide, facts)
             obstacle = ""
             if step.action is Action.SEEK_ALIGNMENT:
@@ -123,6 +146,7 @@ class BindingCheck:
                 if other_node:
                     return Decision("steered", step.decision.detail, other_node)
             if await self._stands(step, facts):
+                queue.allowed.update(uid for uid in step.companions if uid in queue.waiting)
                 if obstacle:
                     self._inbox.tell_owner(pod, RUNS_SPLIT, why_it_runs_split(step.decision.detail, obstacle))
                 return step.decision

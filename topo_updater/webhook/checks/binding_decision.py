@@ -80,6 +80,8 @@ class Step(NamedTuple):
     action: Action
     decision: Decision
     record: InFlight | None = None
+    companions: Sequence[str] = ()
+    """The UIDs of the queued pods that the record allows too."""
 
 
 class Facts(NamedTuple):
@@ -99,6 +101,8 @@ class Facts(NamedTuple):
     """The seconds since a binding first waited for this Node's first object."""
     prefers_alignment: bool = False
     held_for: float = 0
+    queued: Sequence[WatchedPod] = ()
+    """The pods whose bindings to this node wait behind this one."""
 
 
 def is_exempt(pod: WatchedPod) -> bool:
@@ -124,7 +128,22 @@ def screen(facts: Facts) -> Step | None:
 
 
 def decide(facts: Facts) -> Step:
-    """The step for any binding of a pod that is not exempt."""
+    """The step for any binding of a pod that is not exempt.
+
+    A node's records are written one after the other, so in a burst each covers as many pods as it can.
+    """
+    step = _decide_alone(facts)
+    if step.action is not Action.RECORD or step.decision.result != "fits":
+        return step
+    companions = [pod for pod in facts.queued if not repels_a_nominee(pod, facts.reading)]
+    while companions:
+        if together := _record_with_room_to_spare(facts, companions):
+            return together
+        companions = companions[: len(companions) // 2]
+    return step
+
+
+def _decide_alone(facts: Facts) -> Step:
     if step := screen(facts):
         return (step.action is Action.WAIT and _record_with_room_to_spare(facts)) or step
     pod = facts.pod
@@ -220,14 +239,14 @@ def _awaits_its_victims(pod: WatchedPod, state: NodeState) -> bool:
     return pod.nominated_node == state.name and state.is_certain_to_admit([pod.shape], state.preempted_uids())
 
 
-def _record_with_room_to_spare(facts: Facts) -> Step | None:
+def _record_with_room_to_spare(facts: Facts, companions: Sequence[WatchedPod] = ()) -> Step | None:
     """Lets the pod join any pods in flight, if no order of them all and the nominees gets one refused."""
     pod = facts.pod
     reading = facts.reading
     state = reading.expected_state
     if state is None or reading.arriving is None or reading.former_nominees or state.preempted_uids():
         return None
-    in_flight = [*(other for other in reading.arriving if other.uid != pod.uid), pod]
+    in_flight = list({other.uid: other for other in (*reading.arriving, pod, *companions)}.values())
     group = {member.uid: member.shape for member in (*in_flight, *state.nominees)}
     # kubelet has long freed what an ended pod held, if only the daemon's absence keeps that in the object.
     ended = set(state.ended_holders() if reading.awaits_daemon else ())
@@ -239,7 +258,7 @@ def _record_with_room_to_spare(facts: Facts) -> Step | None:
         return None
     digest = pod.shape.digest if all(other.shape == pod.shape for other in in_flight) else SEVERAL_SHAPES
     record = InFlight(state.published.version, digest, tuple(other.short_uid for other in in_flight))
-    return Step(Action.RECORD, Decision("fits"), record)
+    return Step(Action.RECORD, Decision("fits"), record, [companion.uid for companion in companions])
 
 
 def _go_ahead_of(earlier: Sequence[Change], facts: Facts, state: NodeState) -> Step | None:

@@ -72,12 +72,16 @@ class Demands:
     def current(self) -> dict[str, Demand]:
         """The demands by the shape's digest."""
         self._nodes_with_room.begin_pass()
+        labelled = self._index.tally.labelled_shapes()
+        if not (labelled or self._denied):  # as in each cluster that has room
+            self._ends_at.clear()
+            self._ended.clear()
+            return {}
         shapes = self._index.tally.shapes()
         waiting: dict[str, list[WatchedPod]] = {}
         for pod in self._index.steered_pods():
             shapes[pod.shape.digest] = pod.shape
             waiting.setdefault(pod.shape.digest, []).append(pod)
-        labelled = self._index.tally.labelled_shapes()
         passed_over = {digest for digest, pods in waiting.items() if any(map(_was_passed_over, pods))}
         denied = self._denied_shapes(shapes.keys(), labelled & passed_over)
         self._ended -= denied
