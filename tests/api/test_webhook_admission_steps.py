@@ -130,7 +130,7 @@ def test_a_quota_that_forbids_the_term_fails_no_pod(bed, team, scope):
 
     until(is_refused_with_the_term)
     assert "affinity" not in until(lambda: create(bed, team, 2, query=""))["spec"]
-    assert "/closed keeps us from steering the pod" in denial(bed, team)
+    assert "/closed keeps the term from the pod" in denial(bed, team)
     bed.api.delete(f"{team}/pods/p", grace=0)
     bed.api.delete(f"{team}/resourcequotas/closed")
     until_equal(lambda: create(bed, team, 2)["spec"].get("affinity"), affinity)

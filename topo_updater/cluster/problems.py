@@ -25,7 +25,7 @@ def explain_error(error: ApiError, action: str, resource: str, consequence: str 
 
 
 def _is_from_admission(error: ApiError) -> bool:
-    """Every authorizer's refusal says what the user cannot do. Any other gives a reason of its own."""
+    """Every authorizer's refusal says what the user cannot do. So does the check of owner references."""
     message = str(error)
     has_reason = "is forbidden: " in message or "denied the request" in message
-    return has_reason and not re.search(r'User ".*" cannot ', message)
+    return has_reason and not re.search(r'User ".*" cannot |you can.t ', message)
