@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.support.webhook import Rig, avoiding, gpu_holder, waiting_pod
+from tests.support.webhook import Rig, avoiding, gpu_holder, raw_node, waiting_pod
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
+from topo_updater.webhook.state.informers import lean_node
 from topo_updater.webhook.steering.demands import MAX_SHAPES
 from topo_updater.webhook.steering.node_choice import MAX_TRIES
 
@@ -203,3 +204,16 @@ def test_the_labels_take_over_under_a_scheduler_that_does_not_report_a_denial(ri
     if is_reported:
         rig.fail_binding("pair")
     assert rig.labelled(after=timings.DENIAL_REPORT_WAIT + 1) == labelled
+
+
+@pytest.mark.parametrize(("version", "writes"), [("v1.31.4", 2), ("v1.34.3", 0)])
+def test_only_an_older_scheduler_is_made_to_wake_any_pod_that_has_room(rig, version, writes):
+    node = raw_node()
+    node["status"]["nodeInfo"] = {"kubeletVersion": version}
+    rig.index.put_node("node", lean_node(node))
+    rig.put_pod(waiting_pod("pair", 2))
+    rig.set_status(
+        "pair", conditions=[{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
+    )
+    rig.delete_pod("right")
+    assert rig.labelled(after=2) == set() and rig.writes == writes

@@ -28,7 +28,7 @@ from topo_updater.webhook.steering.blockers import victims_for
 from topo_updater.webhook.steering.pod_writes import write_labels, write_nomination
 
 log = structlog.get_logger()
-_WAKE_UP = "wake-up"
+WAKE_UP = "wake-up"
 """In the place of a digest, it gives a label that no term avoids."""
 
 
@@ -92,8 +92,8 @@ class PreemptorKeeper:
             with self._writing():
                 delay = min(2 * wake_up.delay, timings.WAKE_UP_BACKOFF.longest)
                 self._wake_ups[key] = _NextWakeUp(now + delay, delay)
-                write_labels(self._client, pod.key, pod.uid, {_WAKE_UP: "now"})
-                write_labels(self._client, pod.key, pod.uid, {_WAKE_UP: None})
+                write_labels(self._client, pod.key, pod.uid, {WAKE_UP: "now"})
+                write_labels(self._client, pod.key, pod.uid, {WAKE_UP: None})
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

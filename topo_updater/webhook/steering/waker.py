@@ -4,9 +4,12 @@ From Kubernetes 1.32 to 1.36, the scheduler wakes a pod for its anti-affinity on
 matching all of its terms (`isSchedulableAfterPodChange`). A blocking pod matches only ours. So a pod that has
 a term of its own too may sleep until the next sweep, which is five minutes. To wake it, a pod that matches
 its own terms is given the label for a moment. That pod's node is closed to the sleeper in any case.
+
+Before 1.32, the removal of a blocking pod's label wakes no pod at all, but a change of its own labels does.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import structlog
@@ -19,8 +22,11 @@ from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.room import has_room, has_room_for_one
 from topo_updater.webhook.steering.node_search import NodeSearch
 from topo_updater.webhook.steering.pod_writes import write_labels
+from topo_updater.webhook.steering.preemptors import WAKE_UP
 
 log = structlog.get_logger()
+_WAKES_ON_LABEL_REMOVAL = 32
+_MAX_PODS_WOKEN = 16
 
 
 class _NextWakeUp(NamedTuple):
@@ -48,8 +54,12 @@ class Waker:
         if self._informers.why_not_synced():
             return None
         by_kind: dict[Hashable, list[WatchedPod]] = {}
-        for pod in filter(_may_oversleep, self._index.steered_pods()):
-            by_kind.setdefault((pod.waiting_kind(), pod.anti_affinity, pod.nominated_node), []).append(pod)
+        is_old = self._may_have_old_scheduler()
+        for pod in filter(_is_asleep, self._index.steered_pods()):
+            if is_old or pod.anti_affinity:
+                by_kind.setdefault((pod.waiting_kind(), pod.anti_affinity, pod.nominated_node), []).append(
+                    pod
+                )
         with_room = [pods for pods in by_kind.values() if self._has_room(pods[0])]
 
         now = self._clock.now()
@@ -62,8 +72,14 @@ class Waker:
                 self._wake_up_limiter.acquire()
                 delay = min(2 * wake_up.delay, backoff.longest)
                 self._wake_ups.update({pod.uid: _NextWakeUp(now + delay, delay) for pod in pods})
-                self._wake(pods[0])
+                self._wake(pods, is_old)
         return soonest(*(max(0, wake_up.at - now) for wake_up in self._wake_ups.values()))
+
+    def _may_have_old_scheduler(self) -> bool:
+        """No kubelet is newer than the control plane, so any one node can rule that out."""
+        nodes = filter(None, (self._index.read(name).totals for name in self._index.node_names()))
+        minor = next((totals.node.kubelet_minor for totals in nodes if totals.node.kubelet_minor), None)
+        return minor is not None and minor < _WAKES_ON_LABEL_REMOVAL
 
     def _has_room(self, pod: WatchedPod) -> bool:
         """A preemptor waits for the node on which it has evicted."""
@@ -71,18 +87,19 @@ class Waker:
         unlabelled = (node for node in nodes if not node.labelled_uids(pod.shape.digest))
         return any(has_room(self._index.read(node.name), pod) for node in unlabelled)
 
-    def _wake(self, sleeper: WatchedPod) -> None:
-        pod = next(self._matching_pods(sleeper), None)
-        if pod is None:
-            return
-        digest = sleeper.shape.digest
+    def _wake(self, sleepers: Sequence[WatchedPod], may_be_old: bool) -> None:
+        labels = [(pod, WAKE_UP) for pod in sleepers[:_MAX_PODS_WOKEN] if may_be_old]
+        first = sleepers[0]
+        if first.anti_affinity:
+            labels += [(pod, first.shape.digest) for pod in islice(self._matching_pods(first), 1)]
         try:
-            write_labels(self._client, pod.key, pod.uid, {digest: "wake-up"})
-            write_labels(self._client, pod.key, pod.uid, {digest: None})
+            for pod, digest in labels:
+                write_labels(self._client, pod.key, pod.uid, {digest: "wake-up"})
+                write_labels(self._client, pod.key, pod.uid, {digest: None})
+                log.info("woke", pod=first.key, through=pod.key)
         except ApiError as error:
             finding = explain_error(error, "patch", "pods", "a pod may wait for the scheduler's sweep")
             raise RetryError(timings.LABEL_BACKOFF, finding, error.retry_after) from None
-        log.info("woke", pod=sleeper.key, through=pod.key)
 
     def _matching_pods(self, sleeper: WatchedPod) -> Iterator[WatchedPod]:
         """The bound pods that match all of the sleeper's own terms, and may have our label."""
@@ -94,6 +111,6 @@ class Waker:
                     yield pod
 
 
-def _may_oversleep(pod: WatchedPod) -> bool:
+def _is_asleep(pod: WatchedPod) -> bool:
     assert pod.waiting
-    return bool(pod.anti_affinity) and pod.waiting.is_unschedulable and not pod.is_shelved
+    return pod.waiting.is_unschedulable and not pod.is_shelved
