@@ -62,11 +62,13 @@ def test_the_cause_outlasts_the_neighbours_and_needs_only_the_pods_namespace(nod
 
 
 def test_the_event_names_the_scheduler_that_the_webhook_passes_over(node, bed):
-    node.plugin(GPU, {"gpu-0": [0], "gpu-1": [1]})
+    node.plugin(GPU, {f"gpu-{index}": [index // 4] for index in range(8)})
     node.start()
+    for name in ("left", "right"):
+        bed.run_pod(pod(name, limits(gpu=3)))
     until_equal(lambda: bed.api.amounts(GPU), [1, 1])
     bed.api.call("POST", PODS, unbound(pod("packed", limits(gpu=2)), "example.com/packing"))
     bed.api.call("POST", f"{PODS}/packed/binding", {"metadata": {"name": "packed"}, "target": {"name": NODE}})
-    (message,) = until(lambda: [text for text in events(bed, "AdmissionExplained") if "Held by" not in text])
+    (message,) = until(lambda: [text for text in events(bed, "AdmissionExplained") if "packing" in text])
     assert "its scheduler example.com/packing is not in `webhook.schedulers`" in message
     assert message.index("with the webhook") < message.index("topo-updater slots")
