@@ -17,6 +17,7 @@ from contextlib import ExitStack, closing, contextmanager
 from itertools import product
 from typing import NamedTuple
 
+from hack.bench.waves import gpus_of
 from tests.testbed.api import PODS, Json, Recorder
 from tests.testbed.cluster import Cluster, why_no_kubelet
 from tests.testbed.pods import GPU, limits, parked, pod, unbound
@@ -46,10 +47,6 @@ class Run(NamedTuple):
     waves: int
     with_outages: bool
     """Whether the replicas are dead in every third wave."""
-
-
-def _gpus(manifest: Json) -> int:
-    return sum(int(app["resources"]["limits"].get(GPU, 0)) for app in manifest["spec"]["containers"])
 
 
 def _stage(stored: Json) -> str:
@@ -125,7 +122,7 @@ def _play(bed: Cluster, workers: list[Worker], run: Run, webhooks: Webhooks | No
                 shape = _WHOLE_NODE_SHAPE if rng.random() < _WHOLE_NODE_SHARE else rng.choice(_SHAPES)
                 name = f"pod-{len(sizes)}"
                 new[name] = parked(unbound(shape)) | {"metadata": {"name": name}}
-                live[name] = sizes[name] = _gpus(shape)
+                live[name] = sizes[name] = gpus_of(shape)
                 submitted_in[name] = wave
             with ThreadPoolExecutor(16) as threads:
                 list(threads.map(lambda manifest: bed.api.call("POST", PODS, manifest), new.values()))

@@ -96,7 +96,7 @@ def cluster(policy: str, nodes: int, config: Json) -> Iterator[tuple[Cluster, li
         yield bed, workers
 
 
-def _gpus(manifest: Json) -> int:
+def gpus_of(manifest: Json) -> int:
     return sum(int(app["resources"]["limits"].get(GPU, 0)) for app in manifest["spec"]["containers"])
 
 
@@ -179,14 +179,14 @@ def run_waves(
     admitted: set[str] = set()
     for wave in range(waves):
         submitted: dict[str, Json] = {}
-        while sum(map(_gpus, submitted.values())) < 1.25 * (all_gpus - sum(running.values())):
+        while sum(map(gpus_of, submitted.values())) < 1.25 * (all_gpus - sum(running.values())):
             shape = rng.choice(shapes)
             submitted[f"{shape['metadata']['name']}-{wave}-{len(submitted)}"] = shape
         _submit(bed, submitted)
         stages = _wait_until_quiet(bed, set(submitted), quiet_seconds)
-        sizes |= {name: _gpus(shape) for name, shape in submitted.items()}
+        sizes |= {name: gpus_of(shape) for name, shape in submitted.items()}
         counts.update(stages[name] for name in submitted)
-        running |= {name: _gpus(shape) for name, shape in submitted.items() if stages[name] == "admitted"}
+        running |= {name: gpus_of(shape) for name, shape in submitted.items() if stages[name] == "admitted"}
         admitted.update(running)
         held_shares.append(sum(running.values()) / all_gpus)
         if leftovers := stages.keys() - running.keys():

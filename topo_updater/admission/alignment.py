@@ -24,9 +24,9 @@ class Alignment(StrEnum):
     NONE = "none"
 
 
-def alignment_of(default: Alignment, *labels: Mapping[str, str]) -> tuple[Alignment, str | None]:
-    """Goes by the first of the labels that has ours. A wrong value is returned beside the default."""
-    value = next((one[ALIGNMENT_LABEL] for one in labels if ALIGNMENT_LABEL in one), default)
+def alignment_of(default: Alignment, *label_sets: Mapping[str, str]) -> tuple[Alignment, str | None]:
+    """Goes by the first set that has our label. A wrong value is returned beside the default."""
+    value = next((labels[ALIGNMENT_LABEL] for labels in label_sets if ALIGNMENT_LABEL in labels), default)
     try:
         return Alignment(value), None
     except ValueError:

@@ -89,7 +89,9 @@ class _Zones:
         for container in pod.containers:
             for name, groups in container.resources.devices.items():
                 if name not in self._excluded:
-                    devices[name] += count_ids(one for one in groups if aligned_zones(one, self._real_zones))
+                    devices[name] += count_ids(
+                        group for group in groups if aligned_zones(group, self._real_zones)
+                    )
         return dict(+devices)
 
 
