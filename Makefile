@@ -5,13 +5,13 @@ READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: help demo test test-long test-neighbours test-vm lint generate fuzz clean bench bench-controller bench-fleet bench-kubectl-topo \
-	bench-nrt-scheduler bench-slot-backlog bench-waves bench-webhook bench-karpenter explain object-agreement plan-agreement slot-agreement soak soak-webhook \
+	bench-nrt-scheduler bench-slot-backlog bench-waves bench-webhook bench-karpenter explain advice-agreement object-agreement plan-agreement slot-agreement soak soak-webhook \
 	preemptions bench-alignment bench-burst bench-preemptor bench-failed-attempt bench-webhook-flood
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-21s %s\n", $$1, $$2}' Makefile
 
-demo: $(READY) ## Start a cluster, and watch the object follow the node and the webhook save a Deployment
+demo: $(READY) ## Start a cluster, and watch the webhook align a pod and the object follow the node
 	@$(BIN)/python -m hack.demo
 
 test: lint ## Lint, types, import rules and the tests
@@ -81,6 +81,9 @@ bench-failed-attempt: $(READY) ## The scheduler's CPU for a waiting pod beside 5
 
 explain: $(READY) ## Compare explain's verdicts with the real kubelet's (root)
 	$(BIN)/python -m hack.bench.explain_agreement $(ARGS)
+
+advice-agreement: $(READY) ## Give explain's advice for random pods to the real kubelet (root)
+	$(BIN)/python -m hack.bench.advice_agreement $(ARGS)
 
 object-agreement: $(READY) ## Compare the object's amounts with the real kubelet's verdicts (root)
 	$(BIN)/python -m hack.bench.object_agreement $(ARGS)

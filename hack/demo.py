@@ -1,6 +1,7 @@
-"""`make demo`: the object follows a plugin that registers late, a pod, and a device that fails.
+"""`make demo`: the webhook aligns a pod under best-effort.
 
-Then the webhook keeps the default scheduler from binding a pod that kubelet would refuse.
+Then the object follows a plugin that registers late, a pod, and a device that fails. Last, the webhook keeps
+the default scheduler from binding a pod that kubelet would refuse under a strict policy.
 """
 
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from hack.demo_alignment import show_alignment
 from hack.demo_webhook import show_webhook
 from tests.testbed.api import NODE, Api, zone_amounts
 from tests.testbed.cluster import Cluster, why_no_kubelet
@@ -36,7 +38,7 @@ class Stage:
 
 
 def real_kubelet(stack: ExitStack) -> Stage:
-    print("Starting etcd, kube-apiserver, kubelet and containerd on a made-up machine with two NUMA zones.")
+    print("Starting another cluster, whose one kubelet has the strict policy single-numa-node.")
     bed = stack.enter_context(Cluster())
     bed.install_rbac("mock")
     plugin = Plugin(bed.kubelet_dir, GPU, GPUS)
@@ -90,8 +92,10 @@ def show(api: Api, title: str, action: Callable[[], object], gpus: list[int | No
 
 def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)
+    reason = why_no_kubelet()
+    if not reason:
+        show_alignment()
     with ExitStack() as stack:
-        reason = why_no_kubelet()
         stage = stand_in_kubelet(stack, reason) if reason else real_kubelet(stack)
         api, launcher = stage.bed.api, stage.bed.launcher
         stage.bed.install_crd()
@@ -99,20 +103,20 @@ def main() -> None:
         daemon = Exporter(launcher, [TOPO_UPDATER, "run", f"--config={config}", *stage.flags], stage.env)
         show(
             api,
-            "1. topo-updater starts. There is no GPU yet.",
+            "topo-updater starts. There is no GPU yet.",
             lambda: stack.enter_context(daemon),
             [None, None],
         )
-        show(api, "2. A plugin registers late: one GPU on zone 0, three on zone 1.", stage.register, [1, 3])
-        show(api, "3. A pod takes four CPUs and two GPUs.", stage.start_pod, [1, 1])
-        show(api, "4. The GPU on zone 0 turns unhealthy.", stage.fail_gpu, [0, 1])
-        show(api, "5. It recovers.", stage.heal_gpu, [1, 1])
-        print("\n6. topo-updater dump\n")
+        show(api, "A plugin registers late: one GPU on zone 0, three on zone 1.", stage.register, [1, 3])
+        show(api, "A pod takes four CPUs and two GPUs.", stage.start_pod, [1, 1])
+        show(api, "The GPU on zone 0 turns unhealthy.", stage.fail_gpu, [0, 1])
+        show(api, "It recovers.", stage.heal_gpu, [1, 1])
+        print("\ntopo-updater dump\n")
         print(launcher.run(TOPO_UPDATER, "dump", *stage.flags, env=stage.env).stdout, end="")
         if isinstance(stage.bed, Cluster):
             show_webhook(stage.bed)
         else:
-            print("\nThe rest shows the webhook, with a real kubelet. Run `sudo make demo` for it.")
+            print("\nThe demo of the webhook needs real kubelets. Run `sudo make demo` for it.")
     print("\nCleaned up.")
 
 

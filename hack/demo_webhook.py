@@ -27,7 +27,7 @@ def _show(bed: Cluster) -> None:
 def show_webhook(bed: Cluster) -> None:
     """The pod `trainer` is running, and each zone has one free GPU."""
     server = pod("server", limits(gpu=2))
-    print("\n7. A Deployment asks for two GPUs. The node has two free, but one in each zone.")
+    print("\nA Deployment asks for two GPUs. The node has two free, but one in each zone.")
     until_equal(lambda: bed.api.allocatable(GPU), "4")
     bed.apply(deployment(server))
     until(lambda: _states(bed)["TopologyAffinityError"] >= 5)
@@ -35,7 +35,7 @@ def show_webhook(bed: Cluster) -> None:
     bed.api.delete(_DEPLOYMENT)
     until_equal(lambda: _states(bed), {})
 
-    print(f"\n8. topo-updater {' '.join(_COMMAND)}, and the same Deployment, unedited.")
+    print(f"\ntopo-updater {' '.join(_COMMAND)}, and the same Deployment, unedited.")
     command = [TOPO_UPDATER, *_COMMAND, f"--kubeconfig={bed.admin_kubeconfig}"]
     with Exporter(bed.launcher, command, port=8081) as webhook:
         until(webhook.is_ready)
@@ -46,7 +46,7 @@ def show_webhook(bed: Cluster) -> None:
         _show(bed)
         print(f"   Its Event says: {message}")
 
-        print("\n9. The first pod goes, and leaves room in one zone.")
+        print("\nThe first pod goes, and leaves room in one zone.")
         bed.remove_pod("trainer")
         began = time.monotonic()
         until(lambda: _first_pod(bed)["spec"]["nodeName"], pause=0.005)

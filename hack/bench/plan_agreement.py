@@ -7,16 +7,15 @@ empty node, and so is each smaller pod that the plan has advised. `split` is com
 import argparse
 import json
 import random
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from copy import deepcopy
 from typing import NamedTuple
 
 from pydantic.alias_generators import to_snake
 
+from hack.bench.advice_agreement import changed, verdict_and_remove
 from hack.bench.workload import AnyPods, Churn
 from tests.testbed.api import PODS, Json
 from tests.testbed.cluster import Cluster, why_no_kubelet
@@ -78,7 +77,7 @@ def run(set_up: SetUp, pods: int, seed: int) -> Counter[str]:
         churn.start_plugins()
         _wait_for_devices(bed, churn)
         # The first pod after a restart can still find devices held by the pods of before.
-        _verdict_on_empty_node(bed, pod("marker"))
+        verdict_and_remove(bed, pod("marker"))
         outcomes.update(_check_verdicts(bed, plan, manifests))
     return outcomes
 
@@ -143,7 +142,7 @@ def _check_verdicts(bed: Cluster, plan: Json, manifests: list[Json]) -> Iterator
     for manifest in manifests:
         name = manifest["metadata"]["name"]
         yield "pods"
-        verdict = _verdict_on_empty_node(bed, manifest)
+        verdict = verdict_and_remove(bed, manifest)
         if name in unknown:
             print(f"unknown, and {verdict}: {json.dumps(unknown[name])}", file=sys.stderr)
             yield "unknown"
@@ -157,30 +156,10 @@ def _check_verdicts(bed: Cluster, plan: Json, manifests: list[Json]) -> Iterator
             continue
         yield "never fits, refused" if row else "fits, admitted"
         if row and row["smallestChange"]:
-            is_admitted = _verdict_on_empty_node(bed, _changed(manifest, row["smallestChange"])) == "admitted"
+            advised = changed(manifest, row["smallestChange"])
+            advised["metadata"]["name"] += "-changed"
+            is_admitted = verdict_and_remove(bed, advised) == "admitted"
             yield "smallest change, admitted" if is_admitted else "wrong"
-
-
-def _verdict_on_empty_node(bed: Cluster, manifest: Json) -> str:
-    name = manifest["metadata"]["name"]
-    verdict = bed.verdict(manifest)
-    bed.api.delete(f"{PODS}/{name}", grace=0)
-    until(lambda: name not in bed.listed_pods())
-    return verdict
-
-
-def _changed(manifest: Json, change: str) -> Json:
-    """The pod after a change such as `cpu: 4 in app-0 and memory: 8Gi in app-0`."""
-    manifest = deepcopy(manifest)
-    manifest["metadata"]["name"] += "-smaller"
-    spec = manifest["spec"]
-    containers = {
-        container["name"]: container for container in (*spec["initContainers"], *spec["containers"])
-    }
-    for resource, amount, name in re.findall(r"(\S+): (\S+) in (\S+)", change):
-        for amounts in containers[name]["resources"].values():
-            amounts[resource] = amount
-    return manifest
 
 
 def main() -> int:

@@ -22,7 +22,7 @@ from tests.testbed.pods import limits, pod, unbound
 from tests.testbed.processes import free_port
 from tests.testbed.toolchain import REPO
 from tests.testbed.waiting import until, until_equal
-from tests.testbed.webhook import CONFIGURATIONS, SECRET, Webhooks, secret_is_frozen
+from tests.testbed.webhook import CONFIGURATIONS, SECRET, Webhooks, updates_are_refused
 from topo_updater.runtime import timings
 from topo_updater.webhook.steering.inbox import AUDIT, RUNS_SPLIT, WRONG_ALIGNMENT
 from topo_updater.webhook.steering.reporter import LABEL_REFUSED
@@ -217,7 +217,7 @@ def test_a_replica_that_cannot_renew_the_certificate_serves_the_stored_one(bed, 
     for replica in webhooks.replicas:
         replica.kill()
     bed.api.call("PATCH", SECRET, {"data": old.as_secret_data()})
-    with secret_is_frozen(bed):
+    with updates_are_refused(bed, "secrets", SECRET):
         for replica in webhooks.replicas:
             replica.start()
         until_equal(lambda: served_certificate(webhooks), old.pem)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hack.bench import advice_agreement
 from hack.bench import object_agreement as agreement
 from tests.testbed.cluster import Cluster
 from tests.testbed.exporter import TOPO_UPDATER, Exporter
@@ -14,6 +15,12 @@ def test_the_object_predicts_kubelets_verdict(node):
     node.start()
     outcomes = agreement.run(node.bed, steps=20, seed=1)
     assert outcomes["admitted"] + outcomes["refused"] == 20 and outcomes["admitted"] and outcomes["refused"]
+
+
+@pytest.mark.long
+def test_kubelet_admits_each_piece_of_advice(root):
+    outcomes = advice_agreement.run(advice_agreement.SET_UPS[0], pods=10, seed=1)
+    assert outcomes["admitted, giving up nothing"] and not outcomes["wrong"]
 
 
 @pytest.mark.long

@@ -4,10 +4,10 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from hack.bench.alignment import split_pods
-from tests.kubelet.test_webhook import fate, labelled, not_terminating, place
+from hack.bench.alignment.records import split_pods
 from tests.support.cluster import events
 from tests.support.preemption import HOSTNAME, add_priority_classes
+from tests.support.workers import fate, labelled, not_terminating, place
 from tests.testbed.api import NRTS, PODS
 from tests.testbed.pods import limits, parked, pod, unbound
 from tests.testbed.waiting import until, until_equal
@@ -74,11 +74,11 @@ def test_by_default_a_pod_goes_where_it_is_aligned_and_else_runs_split(bed):
             assert submit(bed, name)["spec"]["affinity"] == PREFERRING
             until_equal(lambda name=name: fate(bed, name), "worker-1")
         place(bed, 1, "rest", 4)
-        assert split_pods(bed.workers) == set()
+        assert split_pods(bed, bed.workers) == set()
         submit(bed, "c")
         until_equal(lambda: fate(bed, "c"), "worker-0")
         assert "no other node has aligned room" in until(lambda: events(bed, "RunsSplit"))[0]
-        assert (split_pods(bed.workers), labelled(bed)) == ({"c"}, set())
+        assert (split_pods(bed, bed.workers), labelled(bed)) == ({"c"}, set())
 
 
 def test_a_pod_that_requires_alignment_waits_or_preempts_and_a_whole_node_pod_runs(bed):
@@ -90,7 +90,7 @@ def test_a_pod_that_requires_alignment_waits_or_preempts_and_a_whole_node_pod_ru
         submit(bed, "urgent", "required", priorityClassName="middle", nodeSelector={HOSTNAME: "worker-0"})
         until_equal(lambda: [fate(bed, name) for name in ("urgent", "patient")], ["worker-0"] * 2)
         assert not_terminating(bed) == {"right", "whole", "urgent", "patient"}
-        assert split_pods(bed.workers) == set()
+        assert split_pods(bed, bed.workers) == set()
 
 
 @pytest.mark.long

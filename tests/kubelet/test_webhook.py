@@ -10,12 +10,13 @@ import yaml
 from hack.bench.waves import MIXES, run_waves
 from tests.support.cluster import events
 from tests.support.preemption import HOSTNAME, away_from
-from tests.testbed.api import NRTS, PODS, ApiError
+from tests.support.workers import fate, labelled, not_terminating, place, submit
+from tests.testbed.api import NRTS, PODS
 from tests.testbed.control_plane import MANIFESTS
 from tests.testbed.exporter import TOPO_UPDATER
 from tests.testbed.pods import limits, on_host_network, parked, pod, unbound
 from tests.testbed.waiting import is_steady, until, until_equal
-from tests.testbed.webhook import CONFIGURATIONS, Webhooks
+from tests.testbed.webhook import CONFIGURATIONS, Webhooks, updates_are_refused
 from tests.testbed.worker import Worker, cluster_for_workers, start_workers
 
 
@@ -44,46 +45,6 @@ def bed(cluster):
 def cordon(bed, number, is_cordoned):
     bed.api.call("PATCH", f"/api/v1/nodes/worker-{number}", {"spec": {"unschedulable": is_cordoned}})
     until_equal(lambda: bool(bed.workers[number].node()["spec"].get("taints")), is_cordoned)
-
-
-def place(bed, number, name, gpus, priority="low"):
-    """Puts a pod on a node, past the scheduler. kubelet fills the lowest zone first."""
-    manifest = parked(pod(name, limits(gpu=gpus)))
-    manifest["spec"] |= {"nodeName": f"worker-{number}", "priorityClassName": priority}
-    assert bed.verdict(manifest) == "admitted"
-
-
-def submit(bed, name, gpus, prefers=None, **spec):
-    manifest = parked(unbound(pod(name, limits(gpu=gpus))))
-    if prefers is not None:
-        expression = {"key": "kubernetes.io/hostname", "operator": "In", "values": [f"worker-{prefers}"]}
-        preferred = [{"weight": 100, "preference": {"matchExpressions": [expression]}}]
-        spec["affinity"] = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
-    manifest["spec"] |= spec
-    return bed.api.call("POST", PODS, manifest)
-
-
-def fate(bed, name):
-    """Its node once kubelet has admitted it, and else kubelet's or the scheduler's reason."""
-    stored = bed.api.get(f"{PODS}/{name}")
-    status = stored["status"]
-    if status["phase"] == "Failed":
-        return status["reason"]
-    if status.get("containerStatuses"):
-        return stored["spec"]["nodeName"]
-    return status["conditions"][0].get("reason")
-
-
-def labelled(bed):
-    pods = bed.api.get("/api/v1/pods")["items"]
-    return {
-        stored["metadata"]["name"] for stored in pods if "blocks." in str(stored["metadata"].get("labels"))
-    }
-
-
-def not_terminating(bed):
-    pods = (stored["metadata"] for stored in bed.api.get(PODS)["items"])
-    return {metadata["name"] for metadata in pods if "deletionTimestamp" not in metadata}
 
 
 def test_with_room_nothing_is_labelled_and_an_idle_cluster_gets_no_write(bed):
@@ -170,40 +131,13 @@ def test_a_pod_reaches_the_node_with_room_whatever_the_host_names(split, hostnam
 
 @pytest.mark.long
 def test_where_a_policy_refuses_our_label_a_pod_reaches_the_room_or_is_told_why_it_waits(split):
-    with labels_are_refused(split):
+    with updates_are_refused(split, "pods", f"{PODS}/left"):
         submit(split, "pair", 2, prefers=0)
         until_equal(lambda: fate(split, "pair"), "worker-1")
         submit(split, "pinned", 2, nodeSelector={HOSTNAME: "worker-0"})
         [message] = until(lambda: events(split, "LabelRefused"))
     assert "pods are immutable here" in message and "left" not in message and "right" not in message
     assert "Grant it" not in "".join(replica.log_text() for replica in split.webhooks.replicas)
-
-
-@contextmanager
-def labels_are_refused(bed):
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["UPDATE"]}
-    refusal = {"expression": "false", "message": "pods are immutable here", "reason": "Forbidden"}
-    named = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "immutable"}}
-    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}
-    binding = {"policyName": "immutable", "validationActions": ["Deny"]}
-    bed.apply(
-        named | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
-        named | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
-    )
-
-    def is_refused():
-        try:
-            bed.api.call("PATCH", f"{PODS}/left?dryRun=All", {"metadata": {"labels": {"a": "b"}}})
-        except ApiError:
-            return True
-        return False
-
-    until(is_refused)
-    try:
-        yield
-    finally:
-        bed.kubectl("delete", "validatingadmissionpolicybinding", "immutable")
-        until(lambda: not is_refused())
 
 
 @pytest.mark.parametrize("priority", ["low", pytest.param("patient", marks=pytest.mark.long)])

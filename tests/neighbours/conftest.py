@@ -28,11 +28,17 @@ def peer():
 
 
 @pytest.fixture
-def bed(root):
+def kubelet():
+    """The settings in which a module's nodes differ from the test bed's strict ones."""
+    return {}
+
+
+@pytest.fixture
+def bed(root, kubelet):
     """It has one node that no autoscaler owns, with two zones of four GPUs."""
     with cluster_for_workers() as cluster, ExitStack() as stack:
         cluster.stack = stack
-        (worker,) = start_workers(stack, [Worker(cluster, 0)])
+        (worker,) = start_workers(stack, [Worker(cluster, 0, **kubelet)])
         worker.load_busybox()
         cluster.webhooks = stack.enter_context(Webhooks(cluster))
         cluster.apply(*stand_ins_for_our_pods())

@@ -18,9 +18,9 @@ TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/topology"
 ON_A_NEW_NODE = {"nodeSelector": {peers.GROUP_LABEL: "gpu"}}
 
 
-def start_cloud(bed):
+def start_cloud(bed, **kubelet):
     config = bed.put("config.yaml", {"mock": {"startupTaint": TAINT}})
-    return bed.stack.enter_context(Cloud(bed, f"--config={config}"))
+    return bed.stack.enter_context(Cloud(bed, f"--config={config}", **kubelet))
 
 
 def start_karpenter(bed, peer, startup_taints=(TAINT,)):

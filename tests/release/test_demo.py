@@ -13,6 +13,13 @@ def test_the_demo_on_the_real_kubelet(root):
         and "held by default/trainer (2)" in output
         and output.endswith("Cleaned up.\n")
     )
+    assert re.findall(
+        r"It is admitted on (\S+) .* its GPUs (\w+)", output.partition("another cluster")[0]
+    ) == [
+        ("worker-0", "SPLIT"),
+        ("worker-1", "aligned"),
+        ("worker-0", "SPLIT"),
+    ]
     assert "zone node-0 has 1 of the 2 example.com/gpu, zone node-1 has 1 of the 2" in output
     without, waiting, running = re.findall("Its pods: (.*)", output)
     assert "TopologyAffinityError" in without and (waiting, running) == ("1 Pending", "1 Running")

@@ -196,6 +196,7 @@ class Rig(Index):
         self.writes = 0
         self.nominations = []
         self.events = {}
+        self.event_names = []
         self._lock = threading.Lock()
         self.protected = set()
         self.world.client.call = self._call
@@ -204,6 +205,7 @@ class Rig(Index):
         with self._lock:
             if method == "POST":
                 self.events[body["reason"]] = body["message"]
+                self.event_names.append(body["metadata"]["name"])
             elif path.endswith("/status"):
                 if path.split("/")[-2] in self.protected:
                     raise ApiError(500, "a webhook of the tenant is down")

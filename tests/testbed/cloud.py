@@ -13,9 +13,10 @@ _FIRST_NUMBER = 10
 
 
 class Cloud:
-    def __init__(self, bed: Cluster, *daemon_flags: str) -> None:
+    def __init__(self, bed: Cluster, *daemon_flags: str, **kubelet: Any) -> None:
         self._bed = bed
         self._daemon_flags = daemon_flags
+        self._kubelet = kubelet
         self._ends = threading.Event()
         self._threads = ThreadPoolExecutor(16)
         self._lives: list[Future[None]] = []
@@ -40,7 +41,7 @@ class Cloud:
     def _watch(self) -> None:
         while not self._ends.wait(0.2):
             for name in set(self.nodes()).difference(self.launched):
-                worker = Worker(self._bed, _FIRST_NUMBER + len(self.launched), name=name)
+                worker = Worker(self._bed, _FIRST_NUMBER + len(self.launched), name=name, **self._kubelet)
                 self.launched.append(name)
                 self._lives.append(self._threads.submit(self._live, worker))
 

@@ -126,10 +126,11 @@ def has_secret_paths(bed: ControlPlane) -> bool:
 
 
 @contextmanager
-def secret_is_frozen(bed: ControlPlane) -> Iterator[None]:
-    """Nobody can change a Secret meanwhile."""
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["UPDATE"]}
-    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}
+def updates_are_refused(bed: ControlPlane, resource: str, example_path: str) -> Iterator[None]:
+    """Nobody can change an object of this kind meanwhile."""
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": ["UPDATE"]}
+    refusal = {"expression": "false", "message": f"{resource} are immutable here", "reason": "Forbidden"}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}
     binding = {"policyName": "frozen", "validationActions": ["Deny"]}
     named = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "frozen"}}
     bed.apply(
@@ -139,7 +140,7 @@ def secret_is_frozen(bed: ControlPlane) -> Iterator[None]:
 
     def is_refused() -> bool:
         try:
-            bed.api.call("PATCH", f"{SECRET}?dryRun=All", {"data": {"probe": ""}})
+            bed.api.call("PATCH", f"{example_path}?dryRun=All", {"metadata": {"labels": {"a": "b"}}})
         except ApiError:
             return True
         return False
@@ -149,6 +150,7 @@ def secret_is_frozen(bed: ControlPlane) -> Iterator[None]:
         yield
     finally:
         bed.kubectl("delete", "validatingadmissionpolicybinding", "frozen")
+        until(lambda: not is_refused())
 
 
 def _copy_both_ways(left: socket.socket, right: socket.socket) -> None:

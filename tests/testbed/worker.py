@@ -21,6 +21,11 @@ from topo_updater.kubelet.pod_resources import PodResourcesClient
 from topo_updater.runtime import Clock
 from topo_updater.topology.snapshot import Pod
 
+CORES = 16
+"""Each core has two CPUs."""
+MEMORY_GIB = 64
+RESERVED_CPUS = (0, CORES)
+
 
 class Worker:
     """A node with kubelet, containerd, a GPU plugin and the daemon.
@@ -42,14 +47,15 @@ class Worker:
         self.name = name or f"worker-{number}"
         self._bed = bed
         self._folder = bed.folder / f"worker-{number}"
-        self._kubelet_dir = self._folder / "var/lib/kubelet"
-        self.device_checkpoint = self._kubelet_dir / "device-plugins/kubelet_internal_checkpoint"
+        self.kubelet_dir = self._folder / "var/lib/kubelet"
+        self.device_checkpoint = self.kubelet_dir / "device-plugins/kubelet_internal_checkpoint"
         self._stack = ExitStack()
         self._gpus = {f"gpu-{index}": [index // gpus_per_zone] for index in range(zones * gpus_per_zone)}
         self._daemon_port = 8100 + number
-        cores = 16 // zones
-        Machine(self._folder / "machine").add_server(zones, cores, 64 // zones)
-        config = {"port": 10300 + number, "healthzPort": 0, "reservedSystemCPUs": "0,16", **kubelet}
+        self.zones = zones
+        Machine(self._folder / "machine").add_server(zones, CORES // zones, MEMORY_GIB // zones)
+        reserved = ",".join(map(str, RESERVED_CPUS))
+        config = {"port": 10300 + number, "healthzPort": 0, "reservedSystemCPUs": reserved, **kubelet}
         bed.put(f"{self._folder.name}/var/lib/kubelet/config.yaml", bed.kubelet_config | config)
 
     def __enter__(self) -> Self:
@@ -79,14 +85,14 @@ class Worker:
 
     def start_plugin(self) -> None:
         """Returns once the Node offers the GPUs."""
-        self.plugin = self._stack.enter_context(Plugin(self._kubelet_dir, GPU, self._gpus))
+        self.plugin = self._stack.enter_context(Plugin(self.kubelet_dir, GPU, self._gpus))
         until(lambda: self.node()["status"]["allocatable"][GPU] == str(len(self._gpus)), what=self.name)
 
     def load_busybox(self) -> None:
         self.launcher.run("ctr", "-n", "k8s.io", "images", "import", self._bed.folder / "busybox.tar")
 
     def kill_kubelet(self) -> None:
-        wait_between_state_writes(self._kubelet_dir)
+        wait_between_state_writes(self.kubelet_dir)
         self._kubelet.kill()
         self._kubelet.wait()
 
@@ -94,12 +100,12 @@ class Worker:
         """The plugin registers again, as a real one does."""
         began = time.time()
         self._start_kubelet()
-        until(lambda: (self._kubelet_dir / "device-plugins/kubelet.sock").stat().st_mtime > began)
+        until(lambda: (self.kubelet_dir / "device-plugins/kubelet.sock").stat().st_mtime > began)
         self.plugin.start()
 
     def listed_pods(self) -> list[Pod]:
         """What kubelet's List gives."""
-        socket = self._kubelet_dir / "pod-resources/kubelet.sock"
+        socket = self.kubelet_dir / "pod-resources/kubelet.sock"
         with closing(PodResourcesClient([socket], 1 << 24, Clock())) as kubelet:
             return list(kubelet.list_pods()[1])
 

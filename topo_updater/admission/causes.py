@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from topo_updater.admission.allocation_state import within
+from topo_updater.admission.alignment import refusing_a_split
+from topo_updater.admission.allocation_state import AllocationState, within
 from topo_updater.admission.decision import TOPOLOGY_AFFINITY_ERROR, Rejection
 from topo_updater.admission.machine_state import MachineState
 from topo_updater.admission.memory_manager import splits_a_group
-from topo_updater.admission.topology_policy import HintMerger
+from topo_updater.admission.topology_policy import HintMerger, widths_of
 from topo_updater.admission.totals import InsufficientResource
 from topo_updater.topology.requests import PodRequests
 from topo_updater.topology.snapshot import is_memory
@@ -23,6 +24,11 @@ def cause_of(
         return f"{who} {rejection.cause}"
     if rejection.reason != TOPOLOGY_AFFINITY_ERROR:
         cause = f"kubelet cannot give {who} what it asks for"
+    elif widths := unequal_widths(rejection, machine):
+        needs = " and ".join(f"{width} for its {name}" for name, width in widths.items())
+        return (
+            f"kubelet aligns {who} only if each resource needs the same number of zones, but it needs {needs}"
+        )
     elif tie := _tie_to_init_container(rejection, requests, machine):
         return tie
     elif machine.config.policy == "single-numa-node":
@@ -32,6 +38,20 @@ def cause_of(
     if note := _note_on_memory_groups(rejection, machine, short):
         return f"{cause}. {note}"
     return cause
+
+
+def unequal_widths(rejection: Rejection, machine: MachineState) -> dict[str, int]:
+    """The zones that each resource needs, if their numbers are the cause. No pod's end can mend that."""
+    if rejection.reason != TOPOLOGY_AFFINITY_ERROR or machine.config.policy == "single-numa-node":
+        return {}
+    widths = widths_of(machine, rejection.wanted)
+    if len(set(widths.values())) < 2:
+        return {}
+    # With the option align-by-socket, CPUs accept more zones than they need.
+    empty = refusing_a_split(machine.emptied())
+    if HintMerger(empty, rejection.wanted).best(AllocationState.of(empty)).preferred:
+        return {}
+    return dict(sorted(widths.items(), key=lambda item: (-item[1], item[0])))
 
 
 def _note_on_memory_groups(

@@ -6,7 +6,7 @@ from typing import Literal
 
 from topo_updater.admission import versions
 from topo_updater.admission.budget import Budget
-from topo_updater.admission.causes import cause_of, short_resources
+from topo_updater.admission.causes import cause_of, short_resources, unequal_widths
 from topo_updater.admission.decision import (
     MAX_MACHINE_STATES,
     UNEXPECTED_ADMISSION_ERROR,
@@ -40,6 +40,8 @@ class Prediction:
     placements: Mapping[str, set[Placement]] = field(default_factory=dict)
     rejection: Rejection | None = None
     """Where the managers refuse the pod, and not the Node's totals."""
+    widths: Mapping[str, int] = field(default_factory=dict)
+    """The zones that each resource needs, where the pod is refused because those numbers differ."""
 
 
 def predict(manifest: PodManifest, node: NodeView, budget: Budget | None = None) -> Prediction:
@@ -59,7 +61,8 @@ def predict(manifest: PodManifest, node: NodeView, budget: Budget | None = None)
     if rejection := result.rejection:
         short = list(short_resources(rejection, machines[0], node.usage()))
         cause = cause_of(rejection, requests, machines[0], short)
-        return Prediction("refused", cause, rejection.reason, short, rejection=rejection)
+        widths = unequal_widths(rejection, machines[0])
+        return Prediction("refused", cause, rejection.reason, short, rejection=rejection, widths=widths)
     prediction = _against_totals(requests, manifest.priority, node, result)
     if prediction.verdict != "admitted":
         return prediction

@@ -39,12 +39,8 @@ class HintMerger:
         for name, amount in wanted.items():
             if is_memory(name):
                 self._memory[name] = amount
-            elif not machine.pools[name].has_topology:
-                continue  # it has no preference
-            elif name == "cpu":
-                self._unit_hints.append(cpu_manager.hints(machine, amount))
-            else:
-                self._unit_hints.append(device_manager.hints(machine, name, amount))
+            elif machine.pools[name].has_topology:  # or else it has no preference
+                self._unit_hints.append(_unit_hints(machine, name, amount))
         if self._memory:
             self._memory_hints = MemoryHints(machine, self._memory)
 
@@ -132,3 +128,24 @@ class HintMerger:
     def _sum_of_distances(self, mask: Zones) -> int:
         distances = self._machine.distances
         return sum(distances.get(source, {}).get(target, 0) for source in mask for target in mask)
+
+
+def widths_of(machine: MachineState, wanted: Amounts) -> dict[str, int]:
+    """How many zones each resource needs on the empty machine. Hugepages count as a part of the memory.
+
+    A resource is left out if it has no zones, or if the whole machine has too little of it.
+    """
+    preferred = {}
+    for name, amount in wanted.items():
+        if name == "memory":
+            memory = {kind: size for kind, size in wanted.items() if is_memory(kind)}
+            preferred[name] = MemoryHints(machine, memory).preferred
+        elif not is_memory(name) and machine.pools[name].has_topology:
+            preferred[name] = _unit_hints(machine, name, amount).preferred
+    return {name: masks_of(machine.zones).width(masks) for name, masks in preferred.items() if masks}
+
+
+def _unit_hints(machine: MachineState, name: str, amount: int) -> UnitHints:
+    return (
+        cpu_manager.hints(machine, amount) if name == "cpu" else device_manager.hints(machine, name, amount)
+    )

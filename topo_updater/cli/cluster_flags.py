@@ -43,3 +43,13 @@ def connect(settings: Settings, options: Options) -> Client:
     impersonation = {"as": vars(options)["as"], "as-groups": options.as_group, "as-uid": options.as_uid}
     overrides = {key: value for key, value in impersonation.items() if value}
     return Client(settings.kubeconfig, Clock(), context=options.context, user=overrides, as_kubectl=True)
+
+
+def kubectl_flags(settings: Settings, options: Options) -> list[str]:
+    """The flags that were given to choose the cluster and the user. kubectl has the same ones."""
+    words = []
+    for flag in ACCESS_FLAGS:
+        given = vars(options)[flag.key]
+        values = given if flag.repeats else [given]
+        words += [f"--{flag.name}={value}" for value in values if value]
+    return [*words, f"--kubeconfig={settings.kubeconfig}"] if settings.kubeconfig else words

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 from click import shell_completion
 
-from topo_updater.cli.commands import COMMANDS, COMPLETE_VARIABLE, load_command
+from topo_updater.cli.commands import COMMANDS, COMPLETE_VARIABLE, PLUGIN_COMMANDS, load_command
 from topo_updater.cli.flags import Command, Options, click_command, with_switch_values
 from topo_updater.settings import OneOf, Settings
 
@@ -18,7 +18,6 @@ COMMAND = Command(
     (),
     operand="bash|zsh|fish",
 )
-_PLUGIN_COMMANDS = ("explain", "nodes", "plan", "doctor", "dump", "slots")
 _COMPLETE_FILES = ":0"
 _NO_FILES = ":4"
 """These two are cobra's directives, one of which ends a plugin's answer to kubectl."""
@@ -40,9 +39,9 @@ def answer_shell(instruction: str) -> int:
 def kubectl_main() -> int:
     """`kubectl_complete-topo`, which kubectl calls with the words after `kubectl topo`."""
     *words, incomplete = sys.argv[1:] or [""]
-    if words and words[0] in _PLUGIN_COMMANDS:
+    if words and words[0] in PLUGIN_COMMANDS:
         words = with_switch_values(load_command(words[0]).COMMAND, words)
-    group = _group(_PLUGIN_COMMANDS, words, as_plugin=True)
+    group = _group(PLUGIN_COMMANDS, words, as_plugin=True)
     items = shell_completion.ShellComplete(group, {}, "kubectl topo", "").get_completions(words, incomplete)
     for item in items:
         if item.type == "plain":

@@ -3,7 +3,13 @@
 import os
 from collections.abc import Sequence
 
-from topo_updater.cli.cluster_flags import AS_WRITTEN_FLAG, CLUSTER_FLAGS, NAMESPACE_FLAG, connect
+from topo_updater.cli.cluster_flags import (
+    AS_WRITTEN_FLAG,
+    CLUSTER_FLAGS,
+    NAMESPACE_FLAG,
+    connect,
+    kubectl_flags,
+)
 from topo_updater.cli.flags import Command, Options
 from topo_updater.cli.operands import read_pods
 from topo_updater.cli.render.cluster_explanation import render_cluster_explanation
@@ -24,7 +30,7 @@ from topo_updater.workloads.reference import Reference
 
 COMMAND = Command(
     "explain",
-    "Say why kubelet refused a pod, or whether and where one would fit now.",
+    "Say why a pod waits or was refused, or whether and where one would fit now.",
     [
         "kubectl topo explain pod/trainer-0 -n ml",
         "kubectl topo explain deployment server -l pool=gpu",
@@ -97,6 +103,7 @@ def _in_cluster(settings: Settings, options: Options, reference: Reference | Non
             for_summary=options.output == "text",
             what_if=what_if_of(settings, options),
             has_dry_run=not options.as_written,
+            kubectl_flags=kubectl_flags(settings, options),
         )
         if reference:
             report = explain_object(reference, options.namespace or client.default_namespace(), query)

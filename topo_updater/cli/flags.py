@@ -10,6 +10,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from topo_updater import __version__
+from topo_updater.cli.commands import program_name
 from topo_updater.parsing.errors import BadInputError, prefixed
 from topo_updater.parsing.gostyle import parse_bool
 from topo_updater.parsing.text import near_miss, printable, quoted
@@ -17,6 +18,10 @@ from topo_updater.settings import NODE_FLAGS, Flag, OneOf, Settings
 
 ENV_PREFIX = "TOPO_FLAG_"  # not TOPO_UPDATER_: a Service of our name would set TOPO_UPDATER_PORT
 _HELP_WIDTH = 100
+_EPILOG = (
+    f"Flags take one dash or two. Variables such as {ENV_PREFIX}KUBECONFIG set the node's flags. "
+    "Every command also accepts the other flags of `run`, and ignores klog's."
+)
 _KLOG_VALUES = (
     "vmodule log_dir log_file log_file_max_size log_backtrace_at stderrthreshold alsologtostderrthreshold"
 )
@@ -72,7 +77,7 @@ def parse_command_line(
     """The node's settings, and the command's own options. Exits after --help and --version."""
     _refuse_typos(command, arguments)
     parser = click_command(command, as_plugin=as_plugin)
-    program = "kubectl topo" if as_plugin else "topo-updater"
+    program = program_name(as_plugin=as_plugin)
     try:
         context = parser.make_context(f"{program} {command.name}", with_switch_values(command, arguments))
     except click.UsageError as error:
@@ -98,13 +103,14 @@ def click_command(command: Command, *, as_plugin: bool) -> click.Command:
     operands = click.Argument(
         ["operands"], nargs=-1, metavar=command.operand, type=click.Path(readable=False)
     )
-    examples = "\n".join(command.examples)
+    examples = "\n".join(
+        example for example in command.examples if not as_plugin or example.startswith("kubectl topo")
+    )
     return click.Command(
         command.name,
         params=[*options, operands],
         help=f"{command.summary}\n\nExamples:\n\n\b\n{examples}",  # \b keeps the lines as they are
-        epilog=f"Flags take one dash or two. Variables such as {ENV_PREFIX}KUBECONFIG set the node's flags. "
-        "Every command also accepts the other flags of `run`, and ignores klog's.",
+        epilog=None if as_plugin else _EPILOG,
         options_metavar="[flags]",
         add_help_option=False,
         context_settings={"max_content_width": _HELP_WIDTH},

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from topo_updater import __version__
-from topo_updater.cli.commands import COMMANDS, COMPLETE_VARIABLE, load_command
+from topo_updater.cli.commands import COMMANDS, COMPLETE_VARIABLE, PLUGIN_COMMANDS, load_command, program_name
 from topo_updater.findings import FindingError
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.text import printable, quoted, suggestion
@@ -27,13 +27,6 @@ _KUBECTL_FLAGS = (
     "-l",
 )
 """Those that may stand before the command, with their values."""
-_USAGE = "\n".join(
-    [
-        "usage: topo-updater COMMAND [flags]\n\ncommands:",
-        *(f"  {name:14}{summary}" for name, summary in COMMANDS.items()),
-        "\n`topo-updater COMMAND --help` gives its flags, with examples.",
-    ]
-)
 
 
 def main(arguments: Sequence[str] | None = None, *, as_plugin: bool = False) -> int:
@@ -86,23 +79,29 @@ def kubectl_main() -> int:
     return main([*arguments[at : at + 1], *arguments[:at], *arguments[at + 1 :]], as_plugin=True)
 
 
+def _usage(*, as_plugin: bool) -> str:
+    program = program_name(as_plugin=as_plugin)
+    lines = [f"  {name:14}{COMMANDS[name]}" for name in (PLUGIN_COMMANDS if as_plugin else COMMANDS)]
+    ending = f"\n`{program} COMMAND --help` gives its flags, with examples."
+    return "\n".join([f"usage: {program} COMMAND [flags]\n\ncommands:", *lines, ending])
+
+
 def _run(name: str, arguments: Sequence[str], *, as_plugin: bool) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own lines would break the JSON log
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     if instruction := os.environ.get(COMPLETE_VARIABLE):
         return int(load_command("completion").answer_shell(instruction))
+    usage = _usage(as_plugin=as_plugin)
     if name.lstrip("-") in ("h", "help", "version"):
-        print(f"topo-updater {__version__}" if "version" in name else _USAGE)
+        print(f"topo-updater {__version__}" if "version" in name else usage)
         return 0
     if not name[:1].isalnum():
-        raise BadInputError(f"name a command first\n\n{_USAGE}")
+        raise BadInputError(f"name a command first\n\n{usage}")
     if name not in COMMANDS:
-        raise BadInputError(f"unknown command {quoted(name)}; {suggestion(name, COMMANDS)}\n\n{_USAGE}")
-    if name in (
-        "run",
-        "controller",
-        "webhook",
-    ):  # until the manager takes over, there is nothing to wind down
+        offered = PLUGIN_COMMANDS if as_plugin else COMMANDS
+        raise BadInputError(f"unknown command {quoted(name)}; {suggestion(name, offered)}\n\n{usage}")
+    # Until the manager takes over, there is nothing to wind down.
+    if name in ("run", "controller", "webhook"):
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     if isinstance(sys.stdout, io.TextIOWrapper):  # outside text must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -8,6 +8,13 @@ from topo_updater.cluster.objects import FIELD_MANAGER
 MAX_MESSAGE = 1024
 ADMISSION_EXPLAINED = "AdmissionExplained"
 """The reason of our Event on a pod that kubelet has refused. Its message starts with kubelet's reason."""
+WAITING_FOR_ZONE = "WaitingForZone"
+FITS_NO_ZONE = "FitsNoZone"
+LABEL_REFUSED = "LabelRefused"
+REASONS_FOR_WAITING = (WAITING_FOR_ZONE, FITS_NO_ZONE, LABEL_REFUSED)
+NOT_NOW = "The pod can start once other pods have ended."
+NEVER = "Waiting does not help, since no node would take the pod even when empty."
+"""The Event WaitingForZone has one of these two sentences, and `explain` reads them back."""
 
 
 def post_warning(

@@ -22,7 +22,7 @@ from topo_updater.topology.requests import PodRequests, pod_requests
 from topo_updater.topology.snapshot import STATIC_POD_PRIORITY
 
 FIELD_MANAGER = "topo-updater"
-_CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 _DEFAULT_KUBELET_PORT = 10250
 
 
@@ -218,7 +218,7 @@ class ApiNode:
     @property
     def scheduling_taints(self) -> tuple[Mapping[str, str], ...]:
         """Its taints as the scheduler sees them, which treats a cordon as one more."""
-        return (*self.taints, _CORDON_TAINT) if self.is_cordoned else self.taints
+        return (*self.taints, CORDON_TAINT) if self.is_cordoned else self.taints
 
     def has_taint(self, key: str) -> bool:
         """Whether it has a taint with this key."""

@@ -1,11 +1,11 @@
-"""The list of checks. Their names are public."""
+"""The list of a node's checks. Their names are public."""
 
 from collections.abc import Callable, Iterator
 
-from topo_updater.cluster.client import ApiError
 from topo_updater.doctor import host, karpenter, mock, publishing, taint
-from topo_updater.doctor.context import CheckContext, Fault, SkippedError
-from topo_updater.doctor.outputs import CheckV1, DoctorV1
+from topo_updater.doctor.context import CheckContext
+from topo_updater.doctor.outputs import DoctorV1
+from topo_updater.doctor.results import Fault, report_of
 from topo_updater.dump.inspection import NodeInspection
 
 CHECKS: dict[str, Callable[[CheckContext], Iterator[Fault]]] = {
@@ -30,24 +30,4 @@ CHECKS: dict[str, Callable[[CheckContext], Iterator[Fault]]] = {
 def run_checks(inspection: NodeInspection) -> DoctorV1:
     """Runs every check against one Snapshot."""
     context = CheckContext(inspection)
-    checks = [_run(name, context) for name in CHECKS]
-    return {
-        "node": context.snapshot.node_name,
-        "ok": not any(check["faults"] for check in checks),
-        "checks": checks,
-    }
-
-
-def _run(name: str, context: CheckContext) -> CheckV1:
-    """Runs a check. If it is skipped half way, the faults that it has found until then still count."""
-    result: CheckV1 = {"name": name, "status": "ok", "faults": [], "skippedBecause": ""}
-    try:
-        for message, fix in CHECKS[name](context):
-            result["faults"].append({"message": message, "fix": fix})
-    except (SkippedError, ApiError) as error:
-        result["skippedBecause"] = str(error)
-    if result["faults"]:
-        result["status"] = "fault"
-    elif result["skippedBecause"]:
-        result["status"] = "skipped"
-    return result
+    return report_of(CHECKS, context, context.snapshot.node_name)

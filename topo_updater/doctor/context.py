@@ -2,33 +2,17 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from topo_updater.cluster.config_maps import ConfigMapInformers
 from topo_updater.cluster.objects import ApiNode
+from topo_updater.doctor.results import Fault, SkippedError
 from topo_updater.dump.inspection import NodeInspection
-from topo_updater.findings import Finding, Kind
+from topo_updater.findings import Kind
 from topo_updater.mock.desired import DesiredState
 from topo_updater.mock.inputs import MockInputs
 from topo_updater.nrt.informers import NodeInformers
 from topo_updater.slots.counter import SlotCounts
 from topo_updater.topology.accounting import compute_usage
-
-
-class Fault(NamedTuple):
-    """Something that a check found wrong."""
-
-    message: str
-    fix: str
-
-    @classmethod
-    def of(cls, finding: Finding) -> "Fault":
-        """A finding as a fault."""
-        return cls(finding.message, finding.fix or "See the troubleshooting guide")
-
-
-class SkippedError(Exception):
-    """Says why a check does not apply, or cannot be made."""
 
 
 class CheckContext:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from topo_updater.doctor.context import CheckContext, Fault, SkippedError
+from topo_updater.doctor.context import CheckContext
+from topo_updater.doctor.results import Fault, SkippedError
 from topo_updater.findings import Kind
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.objects import ApiNode
-from topo_updater.doctor.context import CheckContext, Fault, SkippedError
+from topo_updater.doctor.context import CheckContext
+from topo_updater.doctor.results import Fault, SkippedError
 from topo_updater.karpenter.initialization import INITIALIZED_LABEL, NodeClaim, obstacles
 from topo_updater.karpenter.objects import read_node_claim
 from topo_updater.karpenter.overlay import POOL_LABEL

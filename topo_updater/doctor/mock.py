@@ -17,7 +17,8 @@ from pathlib import Path
 from topo_updater.admission import versions
 from topo_updater.cluster.queries import can_i
 from topo_updater.config.file import uses_mock
-from topo_updater.doctor.context import CheckContext, Fault, SkippedError
+from topo_updater.doctor.context import CheckContext
+from topo_updater.doctor.results import Fault, SkippedError
 from topo_updater.findings import Kind
 from topo_updater.kubelet.plugin_sockets import is_topo_updater, other_live_socket
 from topo_updater.mock.desired import bad_input

@@ -17,11 +17,13 @@ class CheckV1(TypedDict):
     status: Literal["ok", "fault", "skipped"]
     faults: list[FaultV1]
     skippedBecause: str
+    notes: list[str]
 
 
 class DoctorV1(TypedDict):
     """The output of `doctor`."""
 
     node: str
+    """It is empty for the checks of the whole cluster."""
     ok: bool
     checks: list[CheckV1]

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from topo_updater.cluster.objects import FIELD_MANAGER
 from topo_updater.cluster.queries import can_i
 from topo_updater.config.file import uses_mock
-from topo_updater.doctor.context import CheckContext, Fault, SkippedError
+from topo_updater.doctor.context import CheckContext
+from topo_updater.doctor.results import Fault, SkippedError
 from topo_updater.findings import Kind
 from topo_updater.nrt.build import build_nrt
 from topo_updater.nrt.problems import ONE_EXPORTER, rival_finding

@@ -24,6 +24,7 @@ class _Check(BaseModel, extra="allow"):
     status: Literal["ok", "fault", "skipped"]
     faults: list[_Fault]
     skippedBecause: str
+    notes: list[str] = []
 
 
 class _Report(BaseModel, extra="allow"):

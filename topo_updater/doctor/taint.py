@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from topo_updater.admission.node_filters import NodeFilters
 from topo_updater.cluster.client import Client, Json
-from topo_updater.doctor.context import CheckContext, Fault, SkippedError
+from topo_updater.doctor.context import CheckContext
+from topo_updater.doctor.results import Fault, SkippedError
 from topo_updater.mock.taint import waiting_finding, waits_for
 from topo_updater.parsing.text import printable
 

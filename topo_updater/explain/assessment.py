@@ -13,7 +13,7 @@ For a pod that would not run, the user needs to know whether waiting can help. S
 about the same node without any pod. For a pod that would run, the replicas that fit are counted.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ from topo_updater.admission.node_view import NodeView
 from topo_updater.admission.pod_spec import CRITICAL_PRIORITY, PodManifest
 from topo_updater.admission.prediction import Prediction, predict, served_by_dra
 from topo_updater.admission.totals import InsufficientResource, insufficient_resources
-from topo_updater.explain.advice import smallest_change
+from topo_updater.explain.advice import Choice, advise
 from topo_updater.explain.wish import NO_WISH, Wish
 from topo_updater.mock.hami.card_room import CardRoom, room_on_cards
 from topo_updater.mock.hami.card_shares import CardShares, why_no_card
@@ -54,6 +54,8 @@ class Candidate:
     """It is equal for nodes that are the same when they are empty. With None, the node shares no answer."""
     labelled_pods: Sequence[tuple[str, str]] = ()
     """Each label of ours on the node's pods, with the pod."""
+    labels_of_daemon: Set[str] = frozenset()
+    """The webhook closes a node through our own daemon's pod, which is in nobody's way."""
 
     def blocking_pods(self, manifest: PodManifest) -> list[str]:
         """The pods whose label keeps a pod with the webhook's term off this node."""
@@ -61,6 +63,12 @@ class Candidate:
             return []
         avoided = manifest.filters.blocking_labels()
         return [pod for label, pod in self.labelled_pods if label in avoided]
+
+    def is_closed_to(self, manifest: PodManifest) -> bool:
+        """Whether the label on our daemon's pod keeps a pod with the webhook's term off this node."""
+        if not self.labels_of_daemon or manifest.skips_scheduler:
+            return False
+        return not self.labels_of_daemon.isdisjoint(manifest.filters.blocking_labels())
 
     def pods_that_fit(self, requests: PodRequests, most: int | None) -> int | None:
         """How many such pods kubelet admits in a row. It leaves out the shares that only HAMi counts."""
@@ -79,8 +87,8 @@ class Assessment:
     obstacle: str = ""
     """Why the scheduler would not."""
     fits_when_empty: bool | None = None
-    smallest_change: str = ""
-    """Lower requests that fit now. If the pod does not fit even the empty node, those that would fit that."""
+    advice: Sequence[Choice] = ()
+    """What would fit now. If the pod does not fit even the empty node, what would fit that."""
     replicas_that_fit: int | None = None
     alignment: AlignmentPrediction | None = None
 
@@ -89,7 +97,7 @@ class Assessment:
         """What the node lacks for the pod to run. A split counts only where it keeps the pod off."""
         if self.alignment and self.obstacle == _WOULD_BE_SPLIT:
             return self.alignment.as_refusal.short
-        return self.prediction.short
+        return () if self.prediction.widths else self.prediction.short
 
 
 def untolerated_taints(manifest: PodManifest, taints: Iterable[Taint]) -> set[str]:
@@ -103,7 +111,7 @@ class _EmptyNodeAnswer(NamedTuple):
     """How a pod would fare on a node that runs no other pod."""
 
     fits: bool | None
-    smallest_change: str = ""
+    advice: Sequence[Choice] = ()
     """Only for a pod that does not fit."""
 
 
@@ -116,7 +124,7 @@ class Assessor:
     """Saves the work that a summary of many nodes does not show.
 
     Once all replicas have a place, each further node counts as room for a single replica. And of the nodes
-    that refuse the pod for the same cause, only the first for which there is a smallest change gets it.
+    that refuse the pod for the same cause, only the first for which there is advice gets it.
     """
     wish: Wish = NO_WISH
     _replicas_placed: int = 0
@@ -206,6 +214,8 @@ class Assessor:
             return f"it does not tolerate the taint {taint_keys}"
         if prediction.verdict != "refused" and (blocking := some(node.blocking_pods(manifest))):
             return f"its term keeps it away from {blocking}, which the webhook has labelled as blocking"
+        if prediction.verdict != "refused" and node.is_closed_to(manifest):
+            return "the webhook keeps the node closed to pods of its shape"
         # Any other verdict has a cause of its own, and room is made for a critical pod by evicting others.
         if prediction.verdict != "admitted" or manifest.priority >= CRITICAL_PRIORITY:
             return ""
@@ -218,26 +228,26 @@ class Assessor:
 
     def _assess_misfit(self, node: Candidate, prediction: Prediction, obstacle: str) -> Assessment:
         """For a pod that would not run now: whether it would on the empty node, and what to ask for."""
-        fits_when_empty, change = self._on_empty_node(node)
+        fits_when_empty, advice = self._on_empty_node(node)
         if fits_when_empty and not obstacle:
-            change = self._change_that_fits_now(node, prediction)
+            advice = self._advice_for_now(node, prediction)
         return Assessment(
             prediction,
             schedulable=False,
             obstacle=obstacle,
             fits_when_empty=fits_when_empty,
-            smallest_change=change,
+            advice=advice,
             replicas_that_fit=0,
         )
 
-    def _change_that_fits_now(self, node: Candidate, refusal: Prediction) -> str:
+    def _advice_for_now(self, node: Candidate, refusal: Prediction) -> list[Choice]:
         cause = (refusal.cause, frozenset(shortage.resource for shortage in refusal.short))
         if cause in self._advised_causes:
-            return ""
-        change = smallest_change(self.as_judged_on(node), node.view, refusal)
-        if change and self.for_summary:
+            return []
+        advice = advise(self.as_judged_on(node), node.view, refusal, is_empty=False)
+        if advice and self.for_summary:
             self._advised_causes.add(cause)
-        return change
+        return advice
 
     def _on_empty_node(self, node: Candidate) -> _EmptyNodeAnswer:
         """Asks the model once for each kind of node, since a large cluster has few kinds."""
@@ -255,8 +265,8 @@ class Assessor:
         if prediction.verdict == "admitted":
             return _EmptyNodeAnswer(fits=True)
         if prediction.verdict == "refused":
-            change = smallest_change(self.manifest, empty_node, prediction)
-            return _EmptyNodeAnswer(fits=False, smallest_change=change)
+            advice = advise(self.manifest, empty_node, prediction, is_empty=True)
+            return _EmptyNodeAnswer(fits=False, advice=advice)
         return _EmptyNodeAnswer(fits=None)
 
     def _room_on_cards(self, node: Candidate) -> CardRoom | None:

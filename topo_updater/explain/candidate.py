@@ -51,6 +51,7 @@ def candidate(fleet_node: FleetNode, what_if: WhatIf = NO_CHANGE) -> Candidate:
         _zone_sizes(topology),
         tuple({**node.allocatable, **slots}.items()),
     )
+    labels = [(label, pod) for pod in fleet_node.unfinished_pods for label, _ in pod.own_labels]
     return Candidate(
         view=view,
         cards=fleet_node.cards,
@@ -58,12 +59,8 @@ def candidate(fleet_node: FleetNode, what_if: WhatIf = NO_CHANGE) -> Candidate:
         labels=node.labels,
         taints=node.scheduling_taints,
         empty_node_key=empty_node_key,
-        labelled_pods=[
-            (label, pod.key)
-            for pod in fleet_node.pods or ()
-            if not pod.finished
-            for label, _ in pod.own_labels
-        ],
+        labelled_pods=[(label, pod.key) for label, pod in labels if not pod.is_our_daemon],
+        labels_of_daemon={label for label, pod in labels if pod.is_our_daemon},
     )
 
 

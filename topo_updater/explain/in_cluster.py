@@ -11,13 +11,17 @@ from topo_updater.cluster.pods import is_terminal
 from topo_updater.explain.assessment import Assessor
 from topo_updater.explain.candidate import FOREIGN_NOTE, candidate
 from topo_updater.explain.last_refusal import last_refusal, refusal_of_deleted_pod
+from topo_updater.explain.making_room import moves_report
+from topo_updater.explain.moves import MAX_PODS_MOVED
 from topo_updater.explain.nearest import NearestNodes
 from topo_updater.explain.outputs import ClusterExplainV1, NearNodeV1, NodePodsV1, PodV1
 from topo_updater.explain.report import pod_report
+from topo_updater.explain.waiting import wait_report, waiting_pod_of
 from topo_updater.explain.what_if import WhatIf
 from topo_updater.explain.wish import wish_of
 from topo_updater.findings import FindingError, Kind
 from topo_updater.fleet.belief import Standing
+from topo_updater.fleet.budgets import DisruptionBudgets
 from topo_updater.fleet.node import FleetNode
 from topo_updater.fleet.reader import FleetReader
 from topo_updater.parsing.errors import BadInputError, prefixed
@@ -30,6 +34,16 @@ from topo_updater.workloads.reference import Reference, read_object
 MAX_PREDICTIONS = 100_000
 _REFUSED_BY_PLUGIN = (
     "there is room, but the prediction does not cover the device plugin, which may refuse it again"
+)
+_WITH_MORE_RIGHTS = (
+    "you may not list the cluster's nodes and noderesourcetopologies. With that right, this command says "
+    "what each node lacks and which requests would fit. With the right to list all pods and "
+    "PodDisruptionBudgets too, it names the pods in the way and those to move. An administrator can run it "
+    "for you."
+)
+_NO_MOVES = (
+    f"No set of up to {MAX_PODS_MOVED} pods was found that can be moved to make room. Such a pod must belong "
+    "to a Deployment or a StatefulSet, fit elsewhere, and break no PodDisruptionBudget."
 )
 
 
@@ -45,6 +59,8 @@ class ClusterQuery:
     what_if: WhatIf
     has_dry_run: bool
     """Whether to ask the API server what it would add to a workload's pods."""
+    kubectl_flags: Sequence[str]
+    """The commands that it prints have these, so that they reach the same cluster."""
 
 
 def explain_manifests(
@@ -85,18 +101,28 @@ def explain_object(reference: Reference, namespace: str, query: ClusterQuery) ->
     if report["refusal"] and report["refusal"]["byPlugin"]:
         manifests = [replace(manifest, doubt=_REFUSED_BY_PLUGIN) for manifest in manifests]
     report["skipped"] = workloads.skipped
-    report["notes"] += _notes_on_object(api_object, manifests)
     # The daemon's Event says the same, but a pod may have none.
     if (refusal := report["refusal"]) and refusal["webhook"].partition(". ")[0] not in refusal["cause"]:
         report["notes"].append(refusal["webhook"])
-    waits = reference.is_pod and not _is_bound(api_object)
+    waiting = waiting_pod_of(query.client, namespace, api_object, owners)
+    if waiting:
+        report["wait"] = wait_report(query.client, waiting)
+    is_homeless = reference.is_pod and not _is_bound(api_object)
     try:
-        _add_predictions(manifests, query, report, waiting=ApiPod.of(api_object) if waits else None)
+        _add_predictions(manifests, query, report, homeless=api_object if is_homeless else waiting)
     except FindingError as error:
-        # A user who may not read the nodes can still learn why the pod was refused.
-        if not report["refusal"]:
+        # A user who may not read the nodes still gets what the namespace shows.
+        is_forbidden = error.finding.kind is Kind.API_FORBIDDEN
+        if not (is_forbidden or report["refusal"] or report["wait"]):
             raise
-        report["notes"].append(f"Where it would fit now is not known: {error}")
+        if _is_bound(api_object):
+            report["notes"].append(f"The pod does not wait. It is on {api_object['spec']['nodeName']}.")
+        elif not (report["refusal"] or report["wait"]):
+            report["notes"].append("No pod of it waits for a node, or is known to have been refused.")
+        more = _WITH_MORE_RIGHTS if is_forbidden else str(error)
+        report["notes"].append(f"Where it would fit now is not known: {more}")
+        return report
+    report["notes"][:0] = _notes_on_object(api_object, manifests)
     return report
 
 
@@ -116,7 +142,16 @@ def _fits_some_node(predictions: Iterable[PodV1]) -> bool:
 
 def _empty_report(query: ClusterQuery) -> ClusterExplainV1:
     what_if = query.what_if.as_kubelet_config()
-    return {"refusal": None, "whatIf": what_if, "nodes": [], "nearest": [], "skipped": [], "notes": []}
+    return {
+        "refusal": None,
+        "wait": None,
+        "whatIf": what_if,
+        "nodes": [],
+        "nearest": [],
+        "moves": None,
+        "skipped": [],
+        "notes": [],
+    }
 
 
 def _is_bound(api_object: Json) -> bool:
@@ -151,11 +186,12 @@ def _add_predictions(
     query: ClusterQuery,
     report: ClusterExplainV1,
     *,
-    waiting: ApiPod | None = None,
+    homeless: Json | None = None,
 ) -> None:
-    """`waiting` is the stored form of a single pod, which then gets its nearest nodes."""
+    """`homeless` is a stored pod that has no node. It gets its nearest nodes, and the pods to move."""
     reader = FleetReader(query.client, query.progress)
-    label_keys = [key for manifest in manifests for key in manifest.filters.label_keys()]
+    # It is not known yet by which labels the pods to move select their nodes.
+    label_keys = None if homeless else [key for pod in manifests for key in pod.filters.label_keys()]
     nodes: Iterable[FleetNode] = reader.read(query.selector, label_keys=label_keys)
     if len(manifests) > 1:  # no cluster is too large for a single pod, whose predictions can so begin at once
         nodes = list(nodes)
@@ -169,17 +205,39 @@ def _add_predictions(
         Assessor(manifest, query.for_summary, wish_of(manifest, namespaces[manifest.namespace]))
         for manifest in manifests
     ]
-    nearest = NearestNodes(assessors[0], waiting, query.what_if) if waiting else None
+    nearest = None
+    if homeless:
+        assessor = assessors[0]
+        if assessor.manifest.kind != "Pod":  # a workload's pod may differ from its template
+            (manifest,) = read_workloads([homeless]).manifests
+            assessor = Assessor(
+                manifest, True, wish_of(manifest, reader.namespace_labels(manifest.namespace))
+            )
+        nearest = NearestNodes(assessor, ApiPod.of(homeless), query.what_if)
     report["nodes"] = list(_node_reports(assessors, nodes, query, nearest))
     if nearest and nearest.nodes:
-        report["nearest"] = nearest.report(reader.with_pods(nearest.nodes), reader.disruption_budgets())
-        report["notes"] += _notes_on_preemption(manifests[0], report["nearest"])
+        _add_ways_to_make_room(nearest, reader, query, report)
     if report["nodes"]:
         report["notes"] += reader.notes
     elif query.selector:
         report["notes"].append("The cluster has no node with these labels.")
     else:
         report["notes"].append("The cluster has no node.")
+
+
+def _add_ways_to_make_room(
+    nearest: NearestNodes, reader: FleetReader, query: ClusterQuery, report: ClusterExplainV1
+) -> None:
+    nodes = reader.with_pods(nearest.nodes)
+    budgets = reader.disruption_budgets()
+    report["nearest"] = nearest.report(nodes, budgets or DisruptionBudgets(()))
+    report["notes"] += _notes_on_preemption(nearest.assessor.manifest, report["nearest"])
+    if budgets is None or query.what_if or not report["wait"]:
+        return
+    query.progress("Looking for pods to move")
+    report["moves"] = moves_report(nearest, nodes, reader, budgets, query.kubectl_flags)
+    if not report["moves"] and any(near["inTheWay"] for near in report["nearest"]):
+        report["notes"].append(_NO_MOVES)
 
 
 def _notes_on_preemption(manifest: PodManifest, nearest: Sequence[NearNodeV1]) -> Iterator[str]:
@@ -209,5 +267,6 @@ def _node_reports(
             notes.append(FOREIGN_NOTE)
         pods = [pod_report(assessor, node, notes) for assessor in assessors]
         if nearest:
-            nearest.consider(fleet_node, node, pods[0])
+            is_first = nearest.assessor is assessors[0]
+            nearest.consider(fleet_node, node, pods[0] if is_first else pod_report(nearest.assessor, node))
         yield {"node": fleet_node.name, "pods": pods}

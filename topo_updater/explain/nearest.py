@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from topo_updater.admission.alignment_prediction import needing_alignment
 from topo_updater.admission.prediction import predict
-from topo_updater.admission.release import released
 from topo_updater.admission.shape import Shape
 from topo_updater.admission.totals import insufficient_resources
 from topo_updater.cluster.objects import ApiPod
 from topo_updater.explain.assessment import Assessor, Candidate, untolerated_taints
 from topo_updater.explain.candidate import candidate
+from topo_updater.explain.occupancy import without_pods
 from topo_updater.explain.outputs import NearNodeV1, PodV1, ShortV1
 from topo_updater.explain.report import shortage_report
 from topo_updater.explain.what_if import WhatIf
@@ -26,7 +26,7 @@ from topo_updater.fleet.in_the_way import Question, pods_in_the_way
 from topo_updater.fleet.node import FleetNode
 from topo_updater.fleet.pod import repel_each_other
 
-_NODES_SEARCHED = 10
+_NODES_SEARCHED = 25
 _NODES_SHOWN = 3
 
 
@@ -43,12 +43,14 @@ class NearestNodes:
 
     def __init__(self, assessor: Assessor, stored: ApiPod, what_if: WhatIf) -> None:
         """`stored` is the assessor's pod."""
-        self._stored = stored
-        self._assessor = assessor
+        self.stored = stored
+        self.assessor = assessor
         self._manifest = assessor.manifest
         self._what_if = what_if
         self._ranked: list[_Ranked] = []
         self._fits_somewhere = False
+        self.seen: dict[str, FleetNode] = {}
+        """All nodes, by name."""
 
     @property
     def nodes(self) -> list[FleetNode]:
@@ -57,6 +59,7 @@ class NearestNodes:
 
     def consider(self, fleet_node: FleetNode, node: Candidate, there: PodV1) -> None:
         """Takes a node, with the prediction for the pod on it."""
+        self.seen[fleet_node.name] = fleet_node
         if there["schedulable"]:
             self._fits_somewhere = True
         waiting_helps = there["fitsEmptyNode"] and not untolerated_taints(self._manifest, node.taints)
@@ -93,10 +96,10 @@ class NearestNodes:
         manifest = self._manifest
         node = candidate(fleet_node, self._what_if)
         if not node.view.unknown:  # with its pods, which were read later, the holders can be named
-            prediction = predict(self._assessor.as_judged_on(node), node.view)
+            prediction = predict(self.assessor.as_judged_on(node), node.view)
             of_kubelet = [shortage_report(short) for short in prediction.short]
             shortages = self._shortages(node, of_kubelet)
-        in_the_way = _pods_in_the_way(self._assessor, self._stored, fleet_node, node, budgets)
+        in_the_way = _pods_in_the_way(self.assessor, self.stored, fleet_node, node, budgets)
         outranks_all = all(pod.priority < manifest.priority for pod in in_the_way)
         return {
             "node": fleet_node.name,
@@ -127,14 +130,7 @@ def _pods_in_the_way(
     labelled_for = needing_alignment(manifest) if assessor.wish.is_required else manifest
 
     def without(ended: frozenset[str]) -> Candidate:
-        freed = [holdings[uid] for uid in ended & holdings.keys()]
-        keys = {pod.key for pod in pods if pod.short_uid in ended}
-        view = replace(
-            node.view,
-            machines=lambda wanted: [released(machine, freed) for machine in node.view.machines(wanted)],
-            pods=[pod for pod in node.view.pods if pod.key not in keys],
-        )
-        return replace(node, view=view, labelled_pods=())
+        return without_pods(node, fleet_node, ended)
 
     def zones_admit(ended: frozenset[str]) -> bool:
         without_totals = replace(without(ended).view, allocatable=None)
@@ -150,4 +146,5 @@ def _pods_in_the_way(
         zones_admit=zones_admit,
         totals_take=lambda ended: assessor.is_schedulable(without(ended)),
     )
-    return sorted(pods_in_the_way(question), key=lambda pod: pod.key)
+    daemons = {pod.short_uid for pod in pods if pod.is_our_daemon}
+    return sorted(pods_in_the_way(question, spared=daemons), key=lambda pod: pod.key)

@@ -34,6 +34,14 @@ class PlacementV1(TypedDict):
     """Its exclusive CPUs, if it gets some and they are certain."""
 
 
+class ChoiceV1(TypedDict):
+    """One way to get a pod admitted."""
+
+    change: str
+    """Other requests. It is empty for the pod as it is, under the policy `best-effort`."""
+    givesUp: Literal["", "exclusive CPUs", "alignment", "devices"]
+
+
 class PodV1(TypedDict):
     """The prediction for one pod."""
 
@@ -53,6 +61,11 @@ class PodV1(TypedDict):
     replicasThatFit: int | None
     fitsEmptyNode: bool | None
     smallestChange: str
+    """The first `change` in `advice`."""
+    advice: list[ChoiceV1]
+    """The mildest choice comes first."""
+    zonesNeeded: dict[str, int]
+    """By resource, where kubelet refuses the pod because these numbers differ."""
     alignment: Literal["aligned", "split", "neither", "unknown"] | None
     """It is None unless kubelet would admit the pod, and the pod asks for something that has zones."""
     alignmentCause: str
@@ -120,13 +133,43 @@ class NearNodeV1(TypedDict):
     mayPreempt: bool | None
 
 
+class WaitV1(TypedDict):
+    """What a waiting pod's own namespace shows."""
+
+    pod: str
+    outlook: Literal["never", "not now", "unknown"]
+    causes: list[str]
+    """The messages of the webhook's latest Events."""
+    scheduler: str
+    """The message of the pod's condition."""
+
+
+class MoveV1(TypedDict):
+    """A pod to evict."""
+
+    pod: str
+    fitsOn: str
+    """A node that has room for its replacement. The scheduler may choose another."""
+
+
+class MovesV1(TypedDict):
+    """The fewest pods to move so that a waiting pod fits."""
+
+    pod: str
+    node: str
+    evict: list[MoveV1]
+    commands: list[str]
+
+
 class ClusterExplainV1(TypedDict):
     """The output of `explain --all-nodes`, and of `explain KIND/NAME`."""
 
     refusal: RefusalV1 | None
+    wait: WaitV1 | None
     whatIf: dict[str, str]
     nodes: list[NodePodsV1]
     nearest: list[NearNodeV1]
-    """Only for a pod of the cluster that does not run, and fits no node now."""
+    """Only for a pod of the cluster that does not run and fits no node now, or for its workload."""
+    moves: MovesV1 | None
     skipped: list[str]
     notes: list[str]

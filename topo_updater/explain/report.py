@@ -11,8 +11,9 @@ from topo_updater.admission.prediction import caveats
 from topo_updater.admission.totals import InsufficientResource
 from topo_updater.dump.report import finding_report
 from topo_updater.dump.saved import SavedSnapshot
+from topo_updater.explain.advice import Choice, smallest_change
 from topo_updater.explain.assessment import Assessor, Candidate
-from topo_updater.explain.outputs import ExplainV1, PlacementV1, PodV1, ShortV1
+from topo_updater.explain.outputs import ChoiceV1, ExplainV1, PlacementV1, PodV1, ShortV1
 from topo_updater.explain.what_if import Today, WhatIf, view_under
 from topo_updater.explain.wish import wish_of
 from topo_updater.parsing.cpuset import format_cpu_list
@@ -87,12 +88,19 @@ def pod_report(assessor: Assessor, node: Candidate, notes: Iterable[str] = ()) -
         "replicas": manifest.replicas,
         "replicasThatFit": assessment.replicas_that_fit,
         "fitsEmptyNode": assessment.fits_when_empty,
-        "smallestChange": assessment.smallest_change,
+        "smallestChange": smallest_change(assessment.advice),
+        "advice": advice_report(assessment.advice),
+        "zonesNeeded": dict(prediction.widths),
         "alignment": alignment.verdict if alignment else None,
         "alignmentCause": alignment.cause if alignment else "",
         "alignmentAsked": wish.alignment.value if wish.alignment else None,
         "notes": [*caveats(manifest, node.view), *notes],
     }
+
+
+def advice_report(choices: Iterable[Choice]) -> list[ChoiceV1]:
+    """Advice in the form of the output."""
+    return [{"change": choice.change, "givesUp": choice.gives_up} for choice in choices]
 
 
 def _slot_notes(manifest: PodManifest, seen: SavedSnapshot) -> Iterator[str]:

@@ -59,6 +59,20 @@ class DisruptionBudgets:
             if self._by_namespace.get(namespace) != other._by_namespace.get(namespace)
         }
 
+    def allow_evicting(self, pods: Iterable[BoundPod]) -> bool:
+        """Whether the Eviction API lets all of them go.
+
+        Unlike the scheduler, it takes an empty selector for every pod, and refuses a pod with two budgets.
+        """
+        evicted = Counter[DisruptionBudget]()
+        for pod in pods:
+            in_namespace = self._by_namespace.get(pod.key.partition("/")[0], ())
+            budgets = [budget for budget in in_namespace if budget.selector.matches(pod.labels)]
+            if len(budgets) > 1:
+                return False
+            evicted.update(budgets)
+        return all(count <= budget.allowed for budget, count in evicted.items())
+
     def coverage(self, pods: Iterable[BoundPod]) -> Coverage:
         """The budgets of these pods. A pod that was evicted already costs its budget no more."""
         coverage = {}

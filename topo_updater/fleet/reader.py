@@ -78,10 +78,12 @@ class FleetReader:
     has_all_pods: bool = False
     """Whether those are the pods of the whole cluster, and not only of the selected nodes."""
 
-    def read(self, selector: str = "", name: str = "", label_keys: Sequence[str] = ()) -> Iterator[FleetNode]:
+    def read(
+        self, selector: str = "", name: str = "", label_keys: Sequence[str] | None = ()
+    ) -> Iterator[FleetNode]:
         """Yields the selected nodes as they arrive. Raises FindingError or BadInputError.
 
-        Of a Node's labels, only those in `label_keys` are kept.
+        Of a Node's labels, only those in `label_keys` are kept. With None, all are.
         """
         by_name = {"fieldSelector": f"metadata.name={name}"} if name else {}
         self.progress("Reading the cluster")
@@ -116,15 +118,22 @@ class FleetReader:
             pods_by_node = self._list_pods_node_by_node(lacking, threads) or {}
         return [replace(node, pods=pods_by_node.get(node.name, node.pods)) for node in nodes]
 
-    def disruption_budgets(self) -> DisruptionBudgets:
+    def raw_pods_on(self, node_name: str) -> list[Json]:
+        """A node's Pod objects. Raises ApiError."""
+        # With a version, the server answers from its cache. Without, it may scan every pod in etcd.
+        query = {"fieldSelector": f"spec.nodeName={node_name}", "resourceVersion": "0"}
+        return list(self.client.call("GET", _PODS, query).get("items") or ())
+
+    def disruption_budgets(self) -> DisruptionBudgets | None:
         """The cluster's PodDisruptionBudgets. If the user may not list them, a note says so."""
         try:
             return DisruptionBudgets(map(DisruptionBudget.of, self.client.list_all(BUDGETS_PATH)))
         except ApiError:
             self.notes.append(
-                "The PodDisruptionBudgets could not be listed, so a pod in the way may be a protected one."
+                "The PodDisruptionBudgets could not be listed, so a pod in the way may be a protected one, "
+                "and no pods to move are named."
             )
-            return DisruptionBudgets(())
+            return None
 
     def namespace_labels(self, name: str) -> Mapping[str, str] | None:
         """The labels of a namespace, or None if it cannot be read."""
@@ -173,10 +182,7 @@ class FleetReader:
         """The pods of these nodes, or None if any of the requests fails."""
 
         def pods_on(node_name: str) -> list[ApiPod]:
-            # With a version, the server answers from its cache. Without, it may scan every pod in etcd.
-            query = {"fieldSelector": f"spec.nodeName={node_name}", "resourceVersion": "0"}
-            raw_pods = self.client.call("GET", _PODS, query).get("items") or ()
-            return _group_by_node(raw_pods).get(node_name, [])
+            return _group_by_node(self.raw_pods_on(node_name)).get(node_name, [])
 
         with suppress(ApiError):
             return dict(zip(node_names, threads.map(pods_on, node_names), strict=True))
@@ -223,12 +229,13 @@ def _with_objects(nodes: Iterable[FleetNode], objects: Iterator[PublishedObject]
         pass
 
 
-def _fleet_node(raw_node: Json, label_keys: Sequence[str]) -> FleetNode:
+def _fleet_node(raw_node: Json, label_keys: Sequence[str] | None) -> FleetNode:
     """Keeps only the labels and annotations that are needed, since there may be thousands of nodes."""
     node = ApiNode.of(raw_node)
+    kept = node.labels if label_keys is None else label_keys
     slim_node = replace(
         node,
-        labels={key: sys.intern(node.labels[key]) for key in label_keys if key in node.labels},
+        labels={sys.intern(key): sys.intern(node.labels[key]) for key in kept if key in node.labels},
         annotations={key: node.annotations[key] for key in node.annotations.keys() & {SLOTS_ANNOTATION}},
     )
     return FleetNode(raw_node["metadata"]["name"], slim_node, card_shares(node.annotations, node.capacity))

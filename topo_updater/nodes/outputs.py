@@ -57,6 +57,23 @@ class StrandedInZoneV1(StrandedDevicesV1):
     zone: str
 
 
+class IdleV1(TypedDict):
+    """The devices that are idle because of zones, and the waiting pods that the totals would give them to."""
+
+    resource: str
+    devices: int
+    pods: int
+
+
+class NodeWideV1(TypedDict):
+    """CPUs or memory, where kubelet does not hand them out by zone."""
+
+    name: str
+    allocatable: float
+    available: float
+    """What the pods' requests leave."""
+
+
 class NodeV1(TypedDict):
     """One node in `nodes`."""
 
@@ -66,9 +83,13 @@ class NodeV1(TypedDict):
     unreadableBecause: str
     uncertainBecause: str
     """Why nothing is predicted for the node, although its status is `ok`."""
+    cordoned: bool
+    """Such a node strands nothing, and is in no sum."""
     policy: str | None
     scope: str | None
     zones: list[NodeZoneV1]
+    """As the object has them. Each zone may repeat the whole node's amount of a resource in `nodeWide`."""
+    nodeWide: list[NodeWideV1]
     stranded: list[StrandedV1]
     strandedDevices: list[StrandedInZoneV1]
 
@@ -77,6 +98,8 @@ class NodesV1(TypedDict):
     """The output of `nodes`."""
 
     nodes: list[NodeV1]
+    idle: list[IdleV1] | None
+    """None where the waiting pods could not be listed."""
     stranded: list[StrandedV1]
     """Summed over the nodes whose object is current, and that could run a pod of that size."""
     strandedDevices: list[StrandedDevicesV1] | None

@@ -57,7 +57,9 @@ class Shape:
             )
             for container in requests.containers
         ]
-        return repr((containers, requests.guaranteed, requests.pod_level, requests.overhead))
+        return repr(
+            (containers, requests.guaranteed, requests.pod_level, requests.overhead, requests.must_be_aligned)
+        )
 
     @cached_property
     def may_be_aligned(self) -> bool:

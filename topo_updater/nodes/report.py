@@ -12,11 +12,13 @@ from topo_updater.fleet.belief import Standing, overstated_resource
 from topo_updater.fleet.holders import allocations, has_holdings, holdings_by_pod, place_name
 from topo_updater.fleet.node import FleetNode
 from topo_updater.fleet.reader import MAX_NODES_ASKED, FleetReader
+from topo_updater.nodes.idle import idle_devices
 from topo_updater.nodes.outputs import (
     AmountsV1,
     HolderV1,
     NodesV1,
     NodeV1,
+    NodeWideV1,
     NodeZoneV1,
     StrandedDevicesV1,
     StrandedInZoneV1,
@@ -24,7 +26,9 @@ from topo_updater.nodes.outputs import (
 )
 from topo_updater.nodes.packing import Packer, Room, Shape
 from topo_updater.nodes.stranded import stranded_devices
+from topo_updater.nodes.waiting_pods import waiting_kinds
 from topo_updater.nrt.published import PublishedTopology, PublishedZone
+from topo_updater.topology.snapshot import is_memory
 from topo_updater.topology.usage import Allocation, zone_name
 
 _STATUSES: dict[Standing, Literal["ok", "missing", "stale", "unreadable"]] = {
@@ -44,9 +48,14 @@ def nodes_report(reader: FleetReader, selector: str, name: str, sizes: Sequence[
     reports = []
     notes = []
     packer = None
-    for fleet_node in reader.read(selector, name):
+    waiting = waiting_kinds(reader.client)
+    label_keys = [key for kind in waiting or () for key in kind.filters.label_keys()]
+    fleet_nodes = []
+    for fleet_node in reader.read(selector, name, label_keys):
+        if waiting:
+            fleet_nodes.append(fleet_node)
         report = _node_report(fleet_node, sizes)
-        if reader.pods_by_node is not None and report["status"] == "ok":
+        if reader.pods_by_node is not None and report["status"] == "ok" and not report["cordoned"]:
             packer = packer or _packer(reader.pods_by_node.values())
             report["strandedDevices"] = list(_stranded_by_shapes(fleet_node, packer))
         if name and has_holdings(fleet_node):
@@ -59,6 +68,7 @@ def nodes_report(reader: FleetReader, selector: str, name: str, sizes: Sequence[
         notes.append(_FEW_SHAPES if has_shapes else _NO_SHAPES)
     return {
         "nodes": reports,
+        "idle": None if waiting is None else idle_devices(fleet_nodes, waiting),
         "stranded": _stranded_in_cluster(reports),
         "strandedDevices": _stranded_by_cause(reports) if has_shapes else None,
         "notes": [*reader.notes, *notes],
@@ -127,7 +137,7 @@ def _node_report(fleet_node: FleetNode, sizes: Sequence[int]) -> NodeV1:
     topology = None if standing is Standing.UNREADABLE else fleet_node.topology
     config = topology.config if topology else None
     stranded = []
-    if topology and standing in (Standing.CURRENT, Standing.FOREIGN):
+    if topology and standing in (Standing.CURRENT, Standing.FOREIGN) and not fleet_node.node.is_cordoned:
         stranded = _stranded_on_node(fleet_node, topology, sizes)
     zones = (
         topology.zones if topology and not overstated_resource(topology, fleet_node.unfinished_pods) else ()
@@ -138,12 +148,31 @@ def _node_report(fleet_node: FleetNode, sizes: Sequence[int]) -> NodeV1:
         "staleBecause": fleet_node.why(Standing.STALE),
         "unreadableBecause": fleet_node.why(Standing.UNREADABLE),
         "uncertainBecause": fleet_node.why(Standing.UNCERTAIN),
+        "cordoned": fleet_node.node.is_cordoned,
         "policy": config.policy if config else None,
         "scope": config.scope if config else None,
         "zones": [_zone_report(zone) for zone in zones],
+        "nodeWide": list(_node_wide(fleet_node, topology)) if topology else [],
         "stranded": stranded,
         "strandedDevices": [],
     }
+
+
+def _node_wide(fleet_node: FleetNode, topology: PublishedTopology) -> Iterator[NodeWideV1]:
+    """Another exporter's object does not say which managers kubelet has."""
+    config = topology.config
+    if not (config and topology.is_ours):
+        return
+    requested = Counter(topology.requested if fleet_node.pods is None else {})
+    for pod in fleet_node.unfinished_pods:
+        requested.update(pod.requests)
+    if not config.manages_cpu:
+        millicpus = fleet_node.node.millicpus
+        left = max(0, millicpus - requested["cpu"])
+        yield {"name": "cpu", "allocatable": millicpus / 1000, "available": left / 1000}
+    for name, size in sorted(fleet_node.node.allocatable.items()):
+        if is_memory(name) and not config.manages_memory:
+            yield {"name": name, "allocatable": size, "available": max(0, size - requested[name])}
 
 
 def _stranded_on_node(

@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from topo_updater.admission.prediction import Prediction
-from topo_updater.explain.advice import smallest_change
+from topo_updater.explain.advice import Choice, advise, smallest_change
+from topo_updater.explain.report import advice_report
 from topo_updater.explain.what_if import NO_CHANGE, WhatIf
 from topo_updater.nodes.packing import Shape
 from topo_updater.plan.nodes import NodeKind, PlanNode, manifest_of
@@ -40,7 +41,7 @@ class NeverFitSearch:
         self._what_if = what_if
         self._is_whole_cluster = is_whole_cluster
         self._open_nodes_by_filters: dict[str, list[PlanNode]] = {}
-        self._changes: dict[tuple[NodeKind, Shape, bool], str] = {}
+        self._advice_by_question: dict[tuple[NodeKind, Shape, bool], list[Choice]] = {}
         # The filters of most pods give the same answer for all of a group.
         self._groups: dict[Hashable, list[PlanNode]] = defaultdict(list)
         for node in nodes.values():
@@ -163,9 +164,9 @@ class NeverFitSearch:
     def _never_fit_row(self, row: UnknownV1, pod: ClusterPod, refusals: Sequence[_Answer]) -> NeverFitV1:
         nearest_first = sorted(refusals, key=lambda refusal: _shortfall(refusal.prediction))
         nearest = nearest_first[0]
-        change = ""
+        advice: list[Choice] = []
         for refusal in nearest_first[:_KINDS_ADVISED]:
-            if change := self._smallest_change(pod, refusal):
+            if advice := self._advice(pod, refusal):
                 nearest = refusal
                 break
         return {
@@ -173,18 +174,20 @@ class NeverFitSearch:
             "cause": nearest.prediction.cause,
             "reason": nearest.prediction.reason,
             "node": nearest.node.name,
-            "smallestChange": change,
+            "smallestChange": smallest_change(advice),
+            "advice": advice_report(advice),
             "fitsToday": self._fits(pod, NO_CHANGE),
             "fitsBestEffort": self._fits(pod, replace(self._what_if, policy="best-effort")),
         }
 
-    def _smallest_change(self, pod: ClusterPod, refusal: _Answer) -> str:
+    def _advice(self, pod: ClusterPod, refusal: _Answer) -> list[Choice]:
         kind = refusal.node.kind
         question = (kind, pod.shape, pod.stays_on_node)
-        if question not in self._changes:
+        if question not in self._advice_by_question:
             view = kind.node_for(pod, self._what_if).view
-            self._changes[question] = smallest_change(manifest_of(pod.shape), view, refusal.prediction)
-        return self._changes[question]
+            advice = advise(manifest_of(pod.shape), view, refusal.prediction, is_empty=True)
+            self._advice_by_question[question] = advice
+        return self._advice_by_question[question]
 
 
 def _shortfall(refusal: Prediction) -> float:

@@ -2,6 +2,9 @@
 
 from typing import Literal, TypedDict
 
+from topo_updater.explain.outputs import ChoiceV1
+from topo_updater.nodes.outputs import IdleV1
+
 Way = Literal["none", "best-effort", "preferred", "required", "restricted", "single-numa-node"]
 
 
@@ -29,6 +32,7 @@ class NeverFitV1(UnknownV1):
     node: str
     """The node that comes nearest, which `reason`, `cause` and `smallestChange` are about."""
     smallestChange: str
+    advice: list[ChoiceV1]
     fitsToday: bool | None
     """Whether some empty node admits them under the policies that it has now."""
     fitsBestEffort: bool | None
@@ -110,6 +114,8 @@ class PlanV1(TypedDict):
     whatIf: dict[str, str]
     nodes: int
     pods: int
+    idle: list[IdleV1] | None
+    """The devices that are idle today, under the policies that the nodes have."""
     ways: list[WayV1]
     recommendation: RecommendationV1
     neverFit: list[NeverFitV1]

@@ -8,6 +8,8 @@ from topo_updater.explain.what_if import WhatIf
 from topo_updater.findings import FindingError, Kind
 from topo_updater.fleet.holders import has_holdings
 from topo_updater.fleet.reader import FleetReader
+from topo_updater.nodes.idle import idle_devices
+from topo_updater.nodes.waiting_pods import waiting_kinds
 from topo_updater.parsing.text import printable, some
 from topo_updater.plan.instance_types import instance_type_rows
 from topo_updater.plan.never_fit import NeverFitSearch
@@ -42,6 +44,9 @@ def plan_report(client: Client, selector: str, what_if: WhatIf, progress: Callab
     shut_out = search.shut_out(cluster.pods, cluster.workload_of, COMPARED_POLICIES)
     ways = way_rows(nodes, what_if, split, shut_out)
 
+    waiting = waiting_kinds(client)
+    idle = None if waiting is None else idle_devices((node.published for node in nodes), waiting)
+
     pods = [pod for pod in cluster.pods if _counts(pod, nodes_by_name, is_whole_cluster=not selector)]
     shapes = [pod.shape for pod in pods if not pod.stays_on_node]
     stranded = stranding_rows(nodes, {pod.shape for pod in pods}, what_if, progress)
@@ -50,6 +55,7 @@ def plan_report(client: Client, selector: str, what_if: WhatIf, progress: Callab
         "whatIf": what_if.as_kubelet_config(),
         "nodes": len(nodes),
         "pods": len([pod for pod in pods if pod.name]),
+        "idle": idle,
         "ways": ways,
         "recommendation": recommendation(nodes, what_if, ways),
         "neverFit": never_fit,

@@ -10,7 +10,7 @@ from topo_updater.admission.pod_spec import PodManifest
 from topo_updater.admission.prediction import Prediction, predict
 from topo_updater.admission.totals import InsufficientResource
 from topo_updater.cluster.passed_over import PassedOver
-from topo_updater.explain.advice import smallest_change
+from topo_updater.explain.advice import Choice, advise
 from topo_updater.parsing.text import printable, some
 from topo_updater.topology.usage import amount_text, zone_name
 
@@ -51,11 +51,11 @@ def refusal_message(
     when_empty = predict(pod, empty_node)
     if when_empty.verdict == "refused":
         # The other pods are not to blame, so they are not named.
-        choices = _ask_for_less_or("use other nodes", smallest_change(pod, empty_node, when_empty))
+        choices = _fixes(advise(pod, empty_node, when_empty, is_empty=True), "use other nodes")
         fix = f"it would not fit even the empty node, so {choices}"
     else:
         alternative = _WITH_A_SLOT if has_slot else _wait_for_room(passed_over)
-        fix = _ask_for_less_or(alternative, smallest_change(pod, node, prediction))
+        fix = _fixes(advise(pod, node, prediction, is_empty=False), alternative)
         if holders := "; ".join(_holders(prediction, pod.namespace)):
             sentences.append(f"Held by: {holders}")
     body = ". ".join(printable(sentence, _MAX_PART) for sentence in sentences)
@@ -71,12 +71,19 @@ def _wait_for_room(passed_over: PassedOver | None) -> str:
     return "make it wait for room with `topo-updater slots`"
 
 
-def _ask_for_less_or(alternative: str, change: str) -> str:
-    return f"ask for {printable(change, _MAX_CHANGE)}, or {alternative}" if change else alternative
+def _fixes(choices: Sequence[Choice], alternative: str) -> str:
+    """An Event has room for two choices. One that gives up devices comes last."""
+    before: list[str] = []
+    after: list[str] = []
+    for choice in choices[:2]:
+        (after if choice.gives_up == "devices" else before).append(printable(choice.as_fix, _MAX_CHANGE))
+    return ", or ".join([*before, alternative, *after])
 
 
 def _needed_and_free(node: NodeView, prediction: Prediction) -> Iterator[str]:
     """The sentences on what the pod needed and what was free, in each zone or else on the whole node."""
+    if prediction.widths:  # what is free has no bearing then
+        return
     if prediction.rejection:
         yield from _needed_and_free_in_zones(node, prediction.rejection, prediction.short)
         return

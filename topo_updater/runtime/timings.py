@@ -12,6 +12,10 @@ class Backoff(NamedTuple):
     ignores_wakeups: bool = False
     """For writes: a busy node must not hammer an API server that is failing."""
 
+    def after(self, delay: float) -> float:
+        """The delay that follows this one, without jitter. The first follows 0."""
+        return min(2 * delay, self.longest) if delay else self.first
+
 
 class Rate(NamedTuple):
     """A rate limit."""
@@ -34,6 +38,7 @@ DUMP_WATCH_INTERVAL = 1  # `dump --watch` sees kubelet's changes only by asking
 DUMP_WATCH_PAUSE = 0.1  # all clients share kubelet's 100 calls a second
 DUMP_WATCH_FULL_SCAN = 30  # how often it reads kubelet's configuration and a large reply again
 DOCTOR_RECHECKS = (0, 0.5, 0.5)  # a pod may come or go between reading the node and reading the object
+DOCTOR_CLUSTER_RECHECK = 2  # longer than a daemon needs to show a new pod
 
 # Asking kubelet
 LIST_TIMEOUT = 5
@@ -206,6 +211,8 @@ SHELF_BLIND = 60  # without a watch, as while an API server restarts, before eve
 SHELF_RETRY = 60  # for a pod that could not be patched
 SHORTEST_SHELF_TIME = 1800  # a useless node for five minutes in each half hour, at first
 WAIT_REPORT_PASS_RATE = Rate(2, 2)
+WAIT_EVENT_RENEWAL = 1800  # half of the hour for which the API server keeps an Event by default
+WAIT_EVENT_RECHECK = 60
 WAIT_EVENT_RATE = Rate(10, 50)  # the scheduler itself sends an Event for each of these pods
 CERTIFICATE_LIFE = 365 * 86400
 CERTIFICATE_RENEWAL = 90 * 86400  # before its end

@@ -1,7 +1,7 @@
 """Says in one sentence which zone lacks what. Its reader is the pod's owner, so it names no other pod."""
 
 from topo_updater.admission.alignment import ALIGNMENT_LABEL, Alignment
-from topo_updater.admission.causes import cause_of, short_resources
+from topo_updater.admission.causes import cause_of, short_resources, unequal_widths
 from topo_updater.admission.decision import Rejection
 from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.admission.node_view import NO_USAGE
@@ -25,7 +25,7 @@ def why_refused(state: NodeState, requests: PodRequests, rejection: Rejection) -
         free = amount_text(shortage.resource, shortage.free)
         wanted = amount_text(shortage.resource, shortage.wanted)
         lacks.append(f"{place} has {free} of the {wanted} {shortage.resource}")
-    details = f" ({', '.join(lacks)})" if lacks else ""
+    details = f" ({', '.join(lacks)})" if lacks and not unequal_widths(rejection, machine) else ""
     cause = cause_of(rejection, requests, machine, shortages)
     first_sentence, full_stop, advice = cause.partition(". ")
     fate = "split the pod over its zones" if state.is_split(rejection) else "refuse the pod"

@@ -77,7 +77,7 @@ class History:
         """Each state of the pods on which the scheduler may have chosen that eviction, oldest first."""
         views: list[Pods] = []
         for time, _, pods in self.replay():
-            if time >= evicted_at:
+            if time >= evicted_at and views:  # the preemptor's creation may reach us together with the mark
                 break
             if preemptor in pods:
                 views = [pods] if time <= evicted_at - LAG else [*views, pods]

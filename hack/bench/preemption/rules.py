@@ -105,7 +105,8 @@ def cannot_be_woken(history: History, pod: Pod, since: float) -> bool:
     without the term, which the scheduler does not wake for the end of a pod that kept it away.
     """
     is_avoided = any(other.away_from == pod.app for _, other in history.changes)
-    if is_avoided and not pod.size.gpus and pod.why_waiting == "Unschedulable":
+    has_term = pod.size.gpus > 1 or bool(pod.size.gpus and pod.size.cpus)  # one lone GPU fits some zone
+    if is_avoided and not has_term and pod.why_waiting == "Unschedulable":
         return True
     pods = [pods for time, _, pods in history.replay() if time <= since + LAG][-1].values()
     return bool(pod.away_from) and not any(
@@ -139,8 +140,8 @@ def preemptions(history: History) -> list[Preemption]:
 def _preemptor_of(history: History, victim: Pod, time: float, pods: Pods) -> Pod | None:
     """The scheduler's Event names the pod whose try got through first, which may be one that is over.
 
-    If that pod has a node by then, or has left the victim's, the eviction is judged for a pod that is
-    nominated there.
+    If that pod has a node by then, or has left the victim's, the eviction is judged for the node's
+    first nominee by priority.
     """
     named = pods.get(history.preemptors.get(victim.name, ""))
     if named is None:
@@ -157,7 +158,8 @@ def _preemptor_of(history: History, victim: Pod, time: float, pods: Pods) -> Pod
     )
     if view[named.name].node or (has_left and not comes_back):
         nominees = (pod for pod in view.values() if pod.nominated == victim.node and not pod.node)
-        return next((pod for pod in nominees if pod.priority > victim.priority), named)
+        outranking = (pod for pod in nominees if pod.priority > victim.priority)
+        return max(outranking, key=lambda pod: pod.priority, default=named)
     return named
 
 

@@ -2,10 +2,12 @@
 
 import pickle
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 from hack.bench.preemption.history import History
@@ -13,6 +15,9 @@ from hack.bench.preemption.pools import Pool, cluster_of_pools
 from hack.bench.preemption.report import coverage, describe_miss, stalls, timeline
 from hack.bench.preemption.rules import judge
 from hack.bench.preemption.scene import Scene
+
+_STAGGER_SECONDS = 8
+"""A scene begins by filling its nodes. If all did so at once, the machine's queue would count as a wait."""
 
 
 @dataclass
@@ -50,7 +55,8 @@ def run(seeds: Iterable[int], pools: int, logs: Path, has_webhook: bool = True, 
         with lock:
             return None if is_enough() else next(remaining, None)
 
-    def play_on(pool: Pool) -> None:
+    def play_on(position: int, pool: Pool) -> None:
+        time.sleep(position * _STAGGER_SECONDS)
         for seed in iter(next_seed, None):
             try:
                 history = Scene(pool, seed).play(is_enough)
@@ -64,7 +70,7 @@ def run(seeds: Iterable[int], pools: int, logs: Path, has_webhook: bool = True, 
                 outcome.add(seed, history)
 
     with cluster_of_pools(pools, has_webhook, logs) as started, ThreadPoolExecutor(pools) as threads:
-        list(threads.map(play_on, started))
+        list(threads.map(play_on, count(), started))
     return outcome
 
 

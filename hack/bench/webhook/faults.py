@@ -13,7 +13,7 @@ from tests.testbed.cluster import Cluster
 from tests.testbed.exporter import Exporter
 from tests.testbed.pods import limits, pod, unbound
 from tests.testbed.waiting import until
-from tests.testbed.webhook import SECRET, Webhooks, secret_is_frozen
+from tests.testbed.webhook import SECRET, Webhooks, updates_are_refused
 from tests.testbed.worker import Worker
 from topo_updater.runtime import timings
 from topo_updater.webhook.tls.certificate import Certificate
@@ -112,7 +112,7 @@ class Faults:
         replicas = self._webhooks.replicas
         self._kill(replicas)
         self._bed.api.call("PATCH", SECRET, {"data": dying.as_secret_data()})
-        with secret_is_frozen(self._bed):
+        with updates_are_refused(self._bed, "secrets", SECRET):
             _start(replicas)
             until(self._gives_terms)
             time.sleep(dying.expires_at - time.time())

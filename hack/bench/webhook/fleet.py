@@ -34,7 +34,13 @@ TEAMS = [f"team-{number}" for number in range(50)]
 SHAPES = {1: [limits(cpus, 1, f"{2 * cpus}Gi") for cpus in range(1, 6)]}
 SHAPES[2] = [limits(cpus, 2, f"{gib}Gi") for cpus, gib in product((4, 6, 8, 10, 12), (8, 16, 24, 32))]
 """By their number of GPUs. Each of the twenty with two fits every node's totals, and no zone."""
-_EMPTY = empty_node("single-numa-node", 2)
+STRICT_NODE = empty_node("single-numa-node", 2)
+BEST_EFFORT_NODE = replace(
+    STRICT_NODE,
+    config=parts.KubeletConfig("best-effort", manages_cpu=True),
+    allocatable=replace(STRICT_NODE.allocatable, memory=()),
+)
+"""It has no memory manager, and so refuses no pod."""
 _OPERATIONS_IN_A_TRANSACTION = 64
 _Entry = tuple[str, Json]
 
@@ -50,17 +56,20 @@ def realistic(manifest: Json) -> Json:
 
 
 class Fleet:
-    def __init__(self, bed: ControlPlane, nodes: int, has_room: bool = False) -> None:
+    def __init__(
+        self, bed: ControlPlane, nodes: int, has_room: bool = False, empty: parts.Snapshot = STRICT_NODE
+    ) -> None:
         """With `has_room`, the last node lacks a pod of one GPU, and so has two free in one zone."""
         self._bed = bed
+        self._empty = empty
         self.names = [f"node-{number}" for number in range(nodes)]
         self.node_with_room = self.names[-1] if has_room else ""
         self.gpu_pods: dict[str, list[Json]] = {}
         for namespace in (NAMESPACE, *TEAMS):
             bed.api.find("/api/v1/namespaces", "POST", {"metadata": {"name": namespace}})
         self._pod = self._stored_pod()
-        self._node = self._stored(NODES, _node_template())
-        self._object = self._stored(NRTS, build_nrt(_EMPTY, compute_usage(_EMPTY, Rules()), Rules()))
+        self._node = self._stored(NODES, _node_template(empty))
+        self._object = self._stored(NRTS, build_nrt(empty, compute_usage(empty, Rules()), Rules()))
 
     def load(self) -> None:
         """The GPU pods have no term yet."""
@@ -116,7 +125,7 @@ class Fleet:
         listed = []
         self.gpu_pods[name] = []
         for zone in (0, 1):
-            free_cpus = sorted(_EMPTY.machine[zone].cpus & _EMPTY.allocatable.cpus)
+            free_cpus = sorted(self._empty.machine[zone].cpus & self._empty.allocatable.cpus)
             rng.shuffle(free_cpus)
             free_gpus = [f"{zone}-{number}" for number in range(4)]
             for gpus in (2,) if (name, zone) == (self.node_with_room, 0) else (1, 2):
@@ -124,14 +133,15 @@ class Fleet:
                 stored = self._pod_on(
                     name, f"gpu-{zone}-{gpus}", {"limits": amounts, "requests": amounts}, rng
                 )
+                memory = parts.MemoryBlock("memory", int(amounts["memory"][:-2]) * GIB, (zone,))
                 held = parts.Resources(
                     frozenset(free_cpus.pop() for _ in range(amounts["cpu"])),
-                    (parts.MemoryBlock("memory", int(amounts["memory"][:-2]) * GIB, (zone,)),),
+                    (memory,) if self._empty.allocatable.memory else (),
                     {GPU: (parts.DeviceGroup({free_gpus.pop() for _ in range(gpus)}, (zone,)),)},
                 )
                 listed.append(_as_kubelet_lists(stored, held))
                 self.gpu_pods[name].append(stored)
-        snapshot = replace(_EMPTY, node_name=name, pods=tuple(listed))
+        snapshot = replace(self._empty, node_name=name, pods=tuple(listed))
         content = build_nrt(snapshot, compute_usage(snapshot, Rules()), Rules())
         published = _copy(self._object, rng, name=name) | {
             key: content[key] for key in ("zones", "attributes")
@@ -166,13 +176,13 @@ class Fleet:
                 assert b'"succeeded":true' in answer, answer
 
 
-def _node_template() -> Json:
+def _node_template(empty: parts.Snapshot) -> Json:
     node = large_node(0)
     labels = node["metadata"]["labels"]
     for label in ("karpenter.sh/nodepool", "karpenter.sh/initialized"):
         del labels[label]  # or else Karpenter would wait for the provider's ID
-    amounts = {name: str(amount) for name, amount in _EMPTY.node_allocatable.items()}
-    amounts["cpu"] = f"{_EMPTY.node_millicpus}m"
+    amounts = {name: str(amount) for name, amount in empty.node_allocatable.items()}
+    amounts["cpu"] = f"{empty.node_millicpus}m"
     node["status"] |= {"capacity": amounts, "allocatable": amounts, "nodeInfo": {"kubeletVersion": "v1.34.3"}}
     return node
 

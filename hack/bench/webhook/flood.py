@@ -15,7 +15,7 @@ from http.client import HTTPException
 
 from hack.bench.limits import memory_cgroup
 from hack.bench.probes import report
-from hack.bench.webhook.scale import answer_times
+from hack.bench.webhook.plain_pods import answer_times
 from tests.support.webhook import object_with, raw_node
 from tests.testbed.api import NRTS, PODS
 from tests.testbed.control_plane import ControlPlane

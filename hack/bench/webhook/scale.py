@@ -2,68 +2,34 @@
 
 import argparse
 import json
-import ssl
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPSConnection
-from itertools import count, cycle
+from contextlib import closing, suppress
+from itertools import cycle
 from pathlib import Path
 
 from hack.bench.probes import report
-from hack.bench.webhook.fleet import PODS_PER_NODE, SHAPES, Fleet, realistic
+from hack.bench.webhook.fleet import BEST_EFFORT_NODE, PODS_PER_NODE, SHAPES, Fleet, realistic
+from hack.bench.webhook.plain_pods import (
+    NUMBERS,
+    answer_times,
+    at_rate,
+    named,
+    percentiles,
+    plain_pod_times,
+    running_scheduler,
+    scheduler_cost,
+    wait_until_calm,
+)
 from tests.testbed.api import NRTS, PODS, ApiError, Json, Recorder
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.exporter import TOPO_UPDATER
-from tests.testbed.pods import burstable, pod, unbound
-from tests.testbed.processes import cpu_seconds
+from tests.testbed.pods import pod
 from tests.testbed.waiting import until
 from tests.testbed.webhook import Webhooks
 from topo_updater.runtime import timings
-from topo_updater.webhook.tls.configurations import PODS_PATH
-
-_PLAIN = realistic(burstable("plain", cpu="10m", memory="16Mi"))
-_NUMBERS = count()
-
-
-def _named(manifest: Json) -> Json:
-    metadata = manifest["metadata"] | {"name": f"{manifest['metadata']['name']}-{next(_NUMBERS)}"}
-    return unbound(manifest) | {"metadata": metadata}
-
-
-def _percentiles(seconds: Sequence[float]) -> str:
-    ordered = sorted(seconds)
-    median, p99 = (1000 * ordered[len(ordered) * percent // 100] for percent in (50, 99))
-    return f"median {median:.1f} ms, p99 {p99:.1f} ms, worst {1000 * ordered[-1]:.0f} ms ({len(ordered)})"
-
-
-def _at_rate(per_second: int, calls: Sequence[Callable[[], object]]) -> list[float]:
-    """The time that each call took. A slow one does not hold up the next."""
-
-    def timed(call: Callable[[], object]) -> float:
-        began = time.monotonic()
-        call()
-        return time.monotonic() - began
-
-    start = time.monotonic()
-    with ThreadPoolExecutor(200) as threads:
-        futures = []
-        for number, call in enumerate(calls):
-            time.sleep(max(0, start + number / per_second - time.monotonic()))
-            futures.append(threads.submit(timed, call))
-    return [future.result() for future in futures]
-
-
-def _wait_until_calm(bed: ControlPlane) -> None:
-    def is_calm() -> bool:
-        before = sum(cpu_seconds(process) for process in bed.processes.values())
-        time.sleep(1)
-        return sum(cpu_seconds(process) for process in bed.processes.values()) - before < 0.1
-
-    until(is_calm, 300)
 
 
 def _bind(bed: ControlPlane, name: str, node_name: str) -> None:
@@ -72,77 +38,6 @@ def _bind(bed: ControlPlane, name: str, node_name: str) -> None:
         bed.api.call(
             "POST", f"{PODS}/{name}/binding", {"metadata": {"name": name}, "target": {"name": node_name}}
         )
-
-
-@contextmanager
-def _scheduler(bed: ControlPlane) -> Iterator[None]:
-    bed.commands["scheduler"] = [
-        *(
-            "kube-scheduler",
-            f"--kubeconfig={bed.admin_kubeconfig}",
-            "--leader-elect=false",
-            "--secure-port=0",
-        ),
-    ]
-    bed.start("scheduler")
-    first = bed.api.call("POST", PODS, _named(_PLAIN))["metadata"]["name"]
-    until(lambda: bed.api.get(f"{PODS}/{first}")["spec"].get("nodeName"), 300)
-    _wait_until_calm(bed)
-    yield
-    bed.stop("scheduler")
-
-
-def scheduler_cost(bed: ControlPlane, title: str, pods: int = 300) -> None:
-    """The least of three rounds, since the scheduler's garbage collector may run in one."""
-    rounds = []
-    for _ in range(3):
-        before = cpu_seconds(bed.processes["scheduler"])
-        _at_rate(40, [lambda: bed.api.call("POST", PODS, _named(_PLAIN))] * pods)
-        until(lambda: not bed.api.get(f"{PODS}?fieldSelector=spec.nodeName=&limit=1")["items"], 300, 0.5)
-        rounds.append(1000 * (cpu_seconds(bed.processes["scheduler"]) - before) / pods)
-    report("", f"scheduler's CPU for a plain pod, {title}", f"{min(rounds):.1f} ms")
-
-
-def plain_pod_times(bed: ControlPlane, title: str, calls: int = 500) -> None:
-    """As dry runs, which take the same way through admission, and leave the scheduler out of it."""
-    _wait_until_calm(bed)
-    name = bed.api.call("POST", PODS, unbound(_named(_PLAIN), "nobody"))["metadata"]["name"]
-    binding = {"metadata": {"name": name}, "target": {"name": "node-0"}}
-
-    def create_and_bind() -> None:
-        bed.api.call("POST", f"{PODS}?dryRun=All", _named(_PLAIN))
-        bed.api.call("POST", f"{PODS}/{name}/binding?dryRun=All", binding)
-
-    report("", f"create and bind a plain pod, {title}", _percentiles(_at_rate(50, [create_and_bind] * calls)))
-    bed.api.delete(f"{PODS}/{name}")
-
-
-@contextmanager
-def answer_times(webhooks: Webhooks, title: str) -> Iterator[None]:
-    """Asks a replica about 50 plain pods a second, with no API server in between."""
-    review = json.dumps({"request": {"uid": "1", "namespace": "default", "object": _named(_PLAIN)}})
-    path = webhooks.path(PODS_PATH)
-    trusting = ssl._create_unverified_context()
-    ends = threading.Event()
-    times = []
-
-    def ask_again_and_again() -> None:
-        with closing(HTTPSConnection("127.0.0.1", webhooks.port, context=trusting)) as connection:
-            connection.connect()
-            while not ends.wait(0.02):
-                began = time.monotonic()
-                connection.request("POST", path, review.encode())
-                assert json.load(connection.getresponse())["response"]["allowed"]
-                times.append(time.monotonic() - began)
-
-    with ThreadPoolExecutor(1) as thread:
-        asking = thread.submit(ask_again_and_again)
-        try:
-            yield
-        finally:
-            ends.set()
-    asking.result()
-    report("", f"a replica's answer for a plain pod, {title}", _percentiles(times))
 
 
 def _memory(webhooks: Webhooks, title: str) -> None:
@@ -173,11 +68,11 @@ def _wait_for_last_write(webhooks: Webhooks) -> None:
 
 def denials(bed: ControlPlane, webhooks: Webhooks, title: str, shapes: Sequence[Json]) -> None:
     """Creates one pod of each shape, for which no node has room."""
-    _wait_until_calm(bed)
+    wait_until_calm(bed)
     writes = webhooks.metric("label_writes_total")
     used = sum(replica.cpu_seconds() for replica in webhooks.replicas)
     with closing(Recorder(bed.api, PODS)) as recorder:
-        manifests = [_named(realistic(pod("pair", amounts))) for amounts in shapes]
+        manifests = [named(realistic(pod("pair", amounts))) for amounts in shapes]
         names = {bed.api.call("POST", PODS, manifest)["metadata"]["name"] for manifest in manifests}
 
         def first_seen(reason: str) -> dict[str, float]:
@@ -204,7 +99,7 @@ def bare_label_writes(bed: ControlPlane, fleet: Fleet) -> None:
         path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**stored["metadata"])
         bed.api.call("PATCH", path, {"metadata": {"labels": {"example.com/probe": "1"}}})
 
-    _wait_until_calm(bed)
+    wait_until_calm(bed)
     began = time.monotonic()
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(write, (pods[0] for pods in fleet.gpu_pods.values())))
@@ -222,24 +117,22 @@ def idle_cost(webhooks: Webhooks, seconds: int = 20) -> None:
 
 def binding_checks(bed: ControlPlane, webhooks: Webhooks, nodes: Sequence[str], per_second: int) -> None:
     """Binds a pod of one GPU to each node. Beside it stands the one write that a check cannot do without."""
-    _wait_until_calm(bed)
-    patch = {"metadata": {"annotations": {"example.com/probe": str(next(_NUMBERS))}}}
+    wait_until_calm(bed)
+    patch = {"metadata": {"annotations": {"example.com/probe": str(next(NUMBERS))}}}
     writes = [lambda node=node: bed.api.call("PATCH", f"{NRTS}/{node}", patch) for node in nodes]
-    report(
-        "", f"a bare write of an object, {per_second} a second", _percentiles(_at_rate(per_second, writes))
-    )
+    report("", f"a bare write of an object, {per_second} a second", percentiles(at_rate(per_second, writes)))
 
-    manifests = [_named(realistic(pod("single", amounts))) for _, amounts in zip(nodes, cycle(SHAPES[1]))]
+    manifests = [named(realistic(pod("single", amounts))) for _, amounts in zip(nodes, cycle(SHAPES[1]))]
     for manifest in manifests:
         manifest["metadata"]["labels"] = {"probe": "single"}
     names = [bed.api.call("POST", PODS, manifest)["metadata"]["name"] for manifest in manifests]
-    _wait_until_calm(bed)
-    _at_rate(per_second, [lambda pair=pair: _bind(bed, *pair) for pair in zip(names, nodes, strict=True)])
+    wait_until_calm(bed)
+    at_rate(per_second, [lambda pair=pair: _bind(bed, *pair) for pair in zip(names, nodes, strict=True)])
     lines = (json.loads(line) for replica in webhooks.replicas for line in replica.log_text().splitlines())
     ours = {f"default/{name}" for name in names}
     checks = [line for line in lines if line["event"] == "binding" and line["pod"] in ours]
     results = Counter(check["result"] for check in checks)
-    figures = f"{_percentiles([check['held'] for check in checks])}, {dict(results)}"
+    figures = f"{percentiles([check['held'] for check in checks])}, {dict(results)}"
     report("", f"a binding check, {per_second} a second", figures)
     # No kubelet admits them, so they would make their nodes' objects stale.
     bed.api.delete(f"{PODS}?labelSelector=probe=single", grace=0)
@@ -254,7 +147,7 @@ def measure(nodes: int) -> None:
         bed.install_crd()
         fleet = Fleet(bed, nodes)
         fleet.load()
-        with _scheduler(bed):
+        with running_scheduler(bed):
             scheduler_cost(bed, "without us")
             plain_pod_times(bed, "without us")
             bare_label_writes(bed, fleet)
@@ -262,7 +155,7 @@ def measure(nodes: int) -> None:
         with Webhooks(bed, has_balancer=False, patience=600) as webhooks:
             binding_checks(bed, webhooks, fleet.names[:500], 50)
             binding_checks(bed, webhooks, fleet.names[-1000:], 200)
-            with _scheduler(bed):
+            with running_scheduler(bed):
                 scheduler_cost(bed, "with us")
                 restart(webhooks)
                 with answer_times(webhooks, "at rest"):
@@ -283,9 +176,9 @@ def steering(nodes: int, pods: int = 6) -> None:
         fleet = Fleet(bed, nodes, has_room=True)
         fleet.load()
         fleet.give_terms()
-        with Webhooks(bed, has_balancer=False, patience=600) as webhooks, _scheduler(bed):
+        with Webhooks(bed, has_balancer=False, patience=600) as webhooks, running_scheduler(bed):
             for amounts in SHAPES[2][:pods]:
-                _steer_one(bed, webhooks, _named(realistic(pod("pair", amounts))))
+                _steer_one(bed, webhooks, named(realistic(pod("pair", amounts))))
             _memory(webhooks, "after those")
 
 
@@ -299,7 +192,7 @@ def _steer_one(bed: ControlPlane, webhooks: Webhooks, manifest: Json) -> None:
         }
         return Counter({title: int(webhooks.metric(sample)) for title, sample in samples.items()})
 
-    _wait_until_calm(bed)
+    wait_until_calm(bed)
     before = counts()
     path = f"{PODS}/{manifest['metadata']['name']}"
     began = time.monotonic()
@@ -309,6 +202,27 @@ def _steer_one(bed: ControlPlane, webhooks: Webhooks, manifest: Json) -> None:
     report("", f"from creation to the binding to {node_name}", f"{took:.1f} s, {dict(counts() - before)}")
     bed.api.delete(path, grace=0)  # no kubelet admits it, so it would make the object stale
     time.sleep(timings.BINDING_STORED_WAIT)
+
+
+def preferred(nodes: int) -> None:
+    """The scheduler's CPU with and without the webhook in turn, in an order that cancels a drift."""
+    bed = ControlPlane()
+    bed.launcher.environment["GOGC"] = "100"
+    with bed:
+        bed.install_crd()
+        Fleet(bed, nodes, empty=BEST_EFFORT_NODE).load()
+        with running_scheduler(bed):
+            scheduler_cost(bed, "without us")
+            with Webhooks(bed, has_balancer=False, patience=600) as webhooks:
+                # The fleet's pods never passed the webhook, so this shows that they are as it leaves them.
+                for amounts in (*SHAPES[1], *SHAPES[2]):
+                    created = bed.api.call("POST", f"{PODS}?dryRun=All", named(pod("gpu", amounts)))
+                    assert "affinity" not in created["spec"]
+                wait_until_calm(bed)
+                for _ in range(2):
+                    scheduler_cost(bed, "with us")
+                report("", "bindings that the webhook saw", int(webhooks.bindings("skipped")))
+            scheduler_cost(bed, "without us")
 
 
 def compare(nodes: int, base: Path) -> None:
@@ -337,10 +251,15 @@ def main() -> None:
     parser.add_argument(
         "--steering", action="store_true", help="it only times pods for which one node has room"
     )
+    parser.add_argument(
+        "--preferred", action="store_true", help="it only takes the scheduler's CPU, under best-effort"
+    )
     options = parser.parse_args()
     for nodes in options.nodes:
         if options.base:
             compare(nodes, options.base)
+        elif options.preferred:
+            preferred(nodes)
         elif options.steering:
             steering(nodes)
         else:

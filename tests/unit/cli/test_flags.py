@@ -131,3 +131,15 @@ def test_bash_completes_commands_and_flags():
     path = f"{TOPO_UPDATER.parent}:{os.environ['PATH']}"
     output = subprocess.check_output(["bash", "-c", script], env={"PATH": path}, text=True)
     assert output.splitlines() == ["dump", "--watch --watch-namespace"]
+
+
+def test_the_plugins_help_has_only_its_own_commands_under_its_own_name(capsys):
+    assert main(["--help"], as_plugin=True) == 0
+    usage = capsys.readouterr().out
+    commands = [line.split()[0] for line in usage.splitlines() if line.startswith("  ")]
+    assert commands == ["explain", "nodes", "plan", "doctor", "dump", "slots"]
+    for command in commands:
+        with pytest.raises(SystemExit):
+            main([command, "--help"], as_plugin=True)
+        text = capsys.readouterr().out
+        assert f"  kubectl topo {command}" in text and "topo-updater " not in usage + text

@@ -47,7 +47,8 @@ Pod default/p: does not fit (TopologyAffinityError)
     held by default/trainer (7)
   node-1: needs 1 example.com/gpu, has 0 free
     held by default/trainer (2)
-  It would fit the empty node. It fits now with cpu: 7 in app-0.
+  It would fit the empty node. It fits now with cpu: 7 in app-0. It would also fit with cpu: 7.9 in
+  app-0, and then shares its CPUs with other pods.
 """,
     )
 

@@ -87,8 +87,8 @@ def test_the_cause_is_that_of_the_moment_and_names_no_pod_of_another_namespace(n
         f"Short: {GPU}. Free then: node-0 1 {GPU}; node-1 1 {GPU}. "
         f"Held by: mine (1), 1 other pod (1) for {GPU}. "
         "The webhook is off, did not answer, or leaves this namespace out. "
-        f"Fix: ask for {GPU}: 1 in app-0, or make it wait for room with the webhook "
-        "(set `webhook.enabled=true`) or with `topo-updater slots`."
+        "Fix: make it wait for room with the webhook (set `webhook.enabled=true`) "
+        f"or with `topo-updater slots`, or ask for {GPU}: 1 in app-0."
     }
 
 
@@ -111,7 +111,7 @@ def test_the_cause_is_that_of_the_moment_and_names_no_pod_of_another_namespace(n
 def test_the_event_says_why_the_webhook_did_not_help_and_offers_it_before_slots(node, fields, cause, fix):
     node.set("p", REFUSED, **fields)
     before, _, advice = node.events()["p"].partition("Fix: ")
-    assert cause in before and advice.endswith("`topo-updater slots`.")
+    assert cause in before and "`topo-updater slots`, or ask for" in advice
     assert f"with the webhook ({fix}" in advice if fix else "webhook" not in advice
 
 

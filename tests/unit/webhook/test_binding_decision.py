@@ -8,7 +8,8 @@ from topo_updater.admission.node_filters import BLOCKS_PREFIX
 from topo_updater.fleet.in_flight import SEVERAL_SHAPES
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
-from topo_updater.webhook.checks.binding_decision import Facts, decide
+from topo_updater.webhook.checks.binding_decision import decide
+from topo_updater.webhook.checks.binding_step import Facts
 from topo_updater.webhook.state.informers import lean_node
 
 PAIR = waiting_pod("new", 2)

@@ -8,6 +8,7 @@ import pytest
 from tests.support.snapshots import STRICT
 from tests.support.virtual_loop import later, run_virtually
 from tests.support.webhook import Rig, gpu_holder, waiting_pod
+from tests.testbed.pods import burstable
 from topo_updater.admission.pod_spec import CRITICAL_PRIORITY
 from topo_updater.runtime import timings
 from topo_updater.webhook import denials
@@ -283,7 +284,10 @@ def test_a_critical_pod_that_is_stuck_elsewhere_does_not_switch_the_check_off(be
     assert bench.evict("small-0") == "put-off"
 
 
-@pytest.mark.parametrize(("priority", "seconds"), [(5, timings.LABELS_TRUSTED), (CRITICAL_PRIORITY, 0)])
+@pytest.mark.parametrize(
+    ("priority", "seconds"),
+    [(5, timings.EVICTION_HELD_BINDING + timings.LABELS_TRUSTED), (CRITICAL_PRIORITY, 0)],
+)
 def test_a_hopeless_bystander_delays_a_claimant_with_a_reason_of_its_own_only_briefly(
     bench, priority, seconds
 ):
@@ -365,3 +369,24 @@ def test_a_victim_follows_once_another_of_the_same_try_was_let_go(bench):
     bench.evict("small-1")
     assert bench.labelled(after=0) == {"big-0", "small-0"}
     assert bench.evict("small-0", meanwhile=(0.8, lambda: bench.preempt("big-0"))) == "allowed"
+
+
+def test_a_hopeless_pod_gets_no_victim_while_another_is_about_to_take_the_room_that_it_has_made(bench):
+    bench.wait("urgent", 2, status=NOMINATED)
+    assert bench.evict("small-0") == "put-off"
+    bench.world.run(timings.LABELS_TRUSTED + 1)
+    bench.delete_pod("big-0")
+    bench.publish(*FULL[1:])
+    bench.wait("hopeless", 5)
+    assert bench.labelled(after=timings.LABELS_SEEN + 1) == set()
+    assert bench.evict("small-1") == "put-off"
+
+
+def test_the_totals_excuse_only_a_victim_that_the_scheduler_would_choose_for_them(bench):
+    hog = burstable("hog", cpu=29)
+    hog["spec"] |= {"nodeName": "node", "priority": -1}
+    bench.put_pod(hog, "Running")
+    bench.wait("urgent", 2, cpus=4, status=NOMINATED)
+    bench.evict("small-0")
+    assert bench.labelled(after=timings.LABELS_SEEN + 0.1) == {"big-0"}
+    assert [bench.evict(name) for name in ("small-1", "hog", "big-0")] == ["put-off", "allowed", "allowed"]

@@ -200,7 +200,7 @@ def test_a_pod_with_a_term_of_its_own_is_woken_ever_more_rarely_while_it_has_roo
 def test_the_labels_take_over_under_a_scheduler_that_does_not_report_a_denial(rig, is_reported, labelled):
     rig.add_node("empty")
     rig.put_pod(waiting_pod("pair", 2))
-    rig.inbox.note_denied_binding(rig.index.pod("default/pair"))
+    rig.inbox.denied_pods.put(rig.index.pod("default/pair"))
     if is_reported:
         rig.fail_binding("pair")
     assert rig.labelled(after=timings.DENIAL_REPORT_WAIT + 1) == labelled

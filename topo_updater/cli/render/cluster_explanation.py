@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from topo_updater.cli.render.explanation import alignment_text, shortage_text, skipped_lines, what_if_lines
+from topo_updater.cli.render.explanation import (
+    advice_text,
+    alignment_text,
+    shortage_text,
+    skipped_lines,
+    what_if_lines,
+)
 from topo_updater.cli.render.terminal import counted, paragraphs, sentence, wrapped
-from topo_updater.explain.outputs import ClusterExplainV1, NearNodeV1, PodV1, RefusalV1
+from topo_updater.explain.outputs import ClusterExplainV1, MovesV1, NearNodeV1, PodV1, RefusalV1, WaitV1
 from topo_updater.parsing.text import printable, some
 
 _NODES_NAMED = 8
 _PODS_NAMED = 8
+_OUTLOOKS = {"never": ", and will never fit one of today's", "not now": ", and fits none now", "unknown": ""}
 _ByNode = Mapping[str, PodV1]
 """What the report says about one pod, by the node's name."""
 
@@ -20,9 +27,11 @@ def render_cluster_explanation(report: ClusterExplainV1) -> str:
     pods = [{node["node"]: node["pods"][at] for node in nodes} for at in range(pod_count)]
     return paragraphs(
         _refusal(report["refusal"]) if report["refusal"] else (),
+        _wait(report["wait"]) if report["wait"] and not nodes else (),
         what_if_lines(report["whatIf"]),
         *(_pod(by_node, report["notes"]) for by_node in pods),
         _nearest(report["nearest"]),
+        _moves(report["moves"]) if report["moves"] else (),
         skipped_lines(report["skipped"]),
         (line for note in report["notes"] for line in wrapped(note, "Note: ")),
     )
@@ -42,6 +51,25 @@ def _refusal(refusal: RefusalV1) -> Iterator[str]:
         yield from wrapped(f"No Event has the cause. {needs}", "  ")
     whose = "" if is_its_own_cause else f", for the equal pod {printable(refusal['causeFrom'], 253)}"
     yield from wrapped(refusal["cause"], f"  The cause then{whose}: ", hanging=4)
+
+
+def _wait(wait: WaitV1) -> Iterator[str]:
+    yield from wrapped(f"The pod {wait['pod']} waits for a node{_OUTLOOKS[wait['outlook']]}.", style="red")
+    for cause in wait["causes"]:
+        yield from wrapped(cause, "  ", hanging=4)
+    if not wait["causes"]:
+        yield from wrapped(wait["scheduler"], "  The scheduler says: ", hanging=4)
+        yield from wrapped("No Event of topo-updater's says that it waits for a NUMA zone.", "  ")
+
+
+def _moves(moves: MovesV1) -> Iterator[str]:
+    count = counted(len(moves["evict"]), "pod")
+    yield from wrapped(f"To make room for {moves['pod']}, move {count} of {moves['node']}", style="bold")
+    for move in moves["evict"]:
+        where = "again beside it" if move["fitsOn"] == moves["node"] else f"on {move['fitsOn']}"
+        yield from wrapped(f"{move['pod']}, whose replacement fits {where}", "  ", hanging=4)
+    yield "  These commands do that. Another waiting pod may take the room first."
+    yield from (f"    {printable(command)}" for command in moves["commands"])  # a break would spoil a command
 
 
 def _pod(by_node: _ByNode, general_notes: Sequence[str]) -> Iterator[str]:
@@ -94,10 +122,10 @@ def _where_it_does_not(by_node: _ByNode) -> Iterator[str]:
     for cause, names in sorted(by_cause.items(), key=lambda group: -len(group[1])):
         yield from wrapped(f"{counted(len(names), 'node')}, {cause}", "  ", hanging=4)
         yield from wrapped(some(names, _NODES_NAMED), "    ", style="dim")
-        if advised := [name for name in names if by_node[name]["smallestChange"]]:
+        if advised := [name for name in names if by_node[name]["advice"]]:
             pod = by_node[advised[0]]
             where = advised[0] if pod["fitsEmptyNode"] else f"an empty {advised[0]}"
-            yield from wrapped(f"It would fit {where} with {pod['smallestChange']}.", "    ")
+            yield from wrapped(advice_text(f"It would fit {where}", pod["advice"]), "    ")
 
 
 def _nearest(nodes: Sequence[NearNodeV1]) -> Iterator[str]:

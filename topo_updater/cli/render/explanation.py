@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from topo_updater.cli.render.terminal import finding_lines, held_by, paragraphs, sentence, wrapped
-from topo_updater.explain.outputs import ExplainV1, PodV1, ShortV1
+from topo_updater.explain.outputs import ChoiceV1, ExplainV1, PodV1, ShortV1
 from topo_updater.explain.what_if import OPEN_QUESTIONS
 from topo_updater.parsing.text import some
 from topo_updater.topology.usage import amount_text
@@ -11,6 +11,12 @@ from topo_updater.workloads.manifests import GIVE_ITS_POD
 
 _HOLDERS_NAMED = 6
 _HEADLINES = {True: ("fits", "green"), False: ("does not fit", "red"), None: ("cannot tell", "yellow")}
+_COSTS = {
+    "": "",
+    "exclusive CPUs": ", and then shares its CPUs with other pods",
+    "alignment": ", and is then not aligned",
+    "devices": "",
+}
 _ALIGNMENTS = {
     "aligned": "it would be aligned",
     "split": "it would be split over zones",
@@ -109,11 +115,15 @@ def _advice(pod: PodV1) -> str:
     """Whether waiting helps, and what would fit."""
     if pod["schedulable"] or pod["fitsEmptyNode"] is None:
         return ""
-    change = pod["smallestChange"]
     if pod["fitsEmptyNode"]:
-        verdict = "It would fit the empty node."
-        remedy = f"It fits now with {change}."
-    else:
-        verdict = "It would not fit even the empty node."
-        remedy = f"That would take it with {change}."
-    return f"{verdict} {remedy}" if change else verdict
+        return f"It would fit the empty node. {advice_text('It fits now', pod['advice'])}"
+    return f"It would not fit even the empty node. {advice_text('That would take it', pod['advice'])}"
+
+
+def advice_text(opening: str, choices: Sequence[ChoiceV1]) -> str:
+    """A sentence for each choice. The first starts with `opening`, such as `It fits now`."""
+    sentences: list[str] = []
+    for choice in choices:
+        how = f"with {choice['change']}" if choice["change"] else "unchanged under the policy best-effort"
+        sentences.append(f"{'It would also fit' if sentences else opening} {how}{_COSTS[choice['givesUp']]}.")
+    return " ".join(sentences)

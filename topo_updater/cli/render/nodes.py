@@ -1,12 +1,20 @@
 """The report of `nodes` as text."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import repeat
 
 from topo_updater.cli.render.tables import indented_table, table
-from topo_updater.cli.render.terminal import bar, held_by, paint, paragraphs, wrapped
-from topo_updater.nodes.outputs import HolderV1, NodesV1, NodeV1, NodeZoneV1, StrandedDevicesV1, StrandedV1
+from topo_updater.cli.render.terminal import bar, counted, held_by, paint, paragraphs, wrapped
+from topo_updater.nodes.outputs import (
+    HolderV1,
+    IdleV1,
+    NodesV1,
+    NodeV1,
+    NodeZoneV1,
+    StrandedDevicesV1,
+    StrandedV1,
+)
 from topo_updater.parsing.text import printable
 from topo_updater.topology.usage import amount_text
 
@@ -25,7 +33,20 @@ def render_nodes(report: NodesV1, *, in_detail: bool) -> str:
         body = [_overview(report["nodes"])]
         stranded = _stranded(report["strandedDevices"] or (), (), report["stranded"])
     notes = (line for note in report["notes"] for line in wrapped(note, "Note: "))
-    return paragraphs(*body, stranded, notes)
+    return paragraphs(*body, idle_lines(report["idle"]), stranded, notes)
+
+
+def idle_lines(idle: Sequence[IdleV1] | None) -> list[str]:
+    """The figure for the devices that are idle because of zones while pods wait."""
+    if idle is None:
+        return wrapped("The waiting pods could not be listed, so the devices that they lack are not counted.")
+    if not idle:
+        return wrapped("No device is idle because of zones while a pod waits for it.", style="green")
+    lines = []
+    for entry in idle:
+        text = f"Idle because of zones: {entry['devices']} {entry['resource']}"
+        lines += wrapped(f"{text}, which would start {counted(entry['pods'], 'waiting pod')}.", style="red")
+    return lines
 
 
 def _overview(nodes: Sequence[NodeV1]) -> list[str]:
@@ -39,7 +60,7 @@ def _overview(nodes: Sequence[NodeV1]) -> list[str]:
     return [
         paint(heading, "bold"),
         *lines,
-        paint("The amounts are those that are free, zone by zone.", "dim"),
+        paint("The amounts are free. They are given zone by zone where kubelet hands them out so.", "dim"),
     ]
 
 
@@ -47,34 +68,45 @@ def _commonest_resources(nodes: Sequence[NodeV1]) -> list[str]:
     """Those that get a column, CPU and memory first."""
     zones_with: Counter[str] = Counter()
     for node in nodes:
-        for zone in node["zones"]:
-            for resource in zone["resources"]:
-                if resource["allocatable"] and not resource["name"].startswith("hugepages-"):
-                    zones_with[resource["name"]] += 1
+        in_zones = (resource for zone in node["zones"] for resource in zone["resources"])
+        for resource in (*in_zones, *node["nodeWide"]):
+            if resource["allocatable"] and not resource["name"].startswith("hugepages-"):
+                zones_with[resource["name"]] += 1
     names = [name for name, _ in zones_with.most_common(_MAX_COLUMNS)]
     return sorted(names, key=lambda name: ("/" in name, name))
 
 
 def _free_by_zone(node: NodeV1, names: Sequence[str]) -> list[str]:
+    if node["cordoned"]:
+        return ["-"] * len(names)
     amounts: dict[str, list[str]] = {name: [] for name in names}
     for zone in node["zones"]:
         for resource in zone["resources"]:
             if (name := resource["name"]) in amounts:
                 amounts[name].append(amount_text(name, resource["available"]))
-    return ["|".join(by_zone) or "-" for by_zone in amounts.values()]
+    for whole in node["nodeWide"]:
+        amounts[whole["name"]] = [amount_text(whole["name"], whole["available"])]
+    return ["|".join(amounts[name]) or "-" for name in names]
 
 
 def _in_detail(node: NodeV1) -> Iterator[list[str]]:
     yield wrapped(f"{node['node']}: policy {_policy(node)}, object {_status(node)}", style="bold")
-    yield from map(_zone, node["zones"])
+    node_wide = {whole["name"] for whole in node["nodeWide"]}
+    yield from (_zone(zone, node_wide) for zone in node["zones"])
+    free = [
+        f"{amount_text(whole['name'], whole['available'])} {whole['name']}"
+        for whole in node["nodeWide"]
+        if whole["allocatable"]
+    ]
+    yield wrapped(", ".join(free), "Free on the whole node, and not handed out by zone: ", hanging=4)
 
 
-def _zone(zone: NodeZoneV1) -> list[str]:
+def _zone(zone: NodeZoneV1, left_out: Set[str]) -> list[str]:
     rows = []
     bars = []
     holders = []
     for resource in zone["resources"]:
-        if resource["capacity"]:
+        if resource["capacity"] and resource["name"] not in left_out:
             name = resource["name"]
             used = resource["allocatable"] - resource["available"]
             rows.append(
@@ -123,6 +155,10 @@ def _policy(node: NodeV1) -> str:
 
 
 def _status(node: NodeV1) -> str:
+    return f"{_standing(node)}, node cordoned" if node["cordoned"] else _standing(node)
+
+
+def _standing(node: NodeV1) -> str:
     if node["uncertainBecause"]:
         return printable(node["uncertainBecause"], 200)
     cause = node["staleBecause"] or node["unreadableBecause"]

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from topo_updater.cli.render.explanation import what_if_lines
+from topo_updater.cli.render.explanation import advice_text, what_if_lines
+from topo_updater.cli.render.nodes import idle_lines
 from topo_updater.cli.render.tables import indented_table
 from topo_updater.cli.render.terminal import counted, paint, paragraphs, sentence, wrapped
 from topo_updater.parsing.text import printable
@@ -35,6 +36,7 @@ def render_plan(report: PlanV1) -> str:
     title = wrapped(f"{counted(report['nodes'], 'node')} and {counted(report['pods'], 'pod')} were read.")
     return paragraphs(
         title,
+        idle_lines(report["idle"]),
         _ways(report["ways"]),
         _recommendation(report["recommendation"]),
         what_if_lines(report["whatIf"]),
@@ -95,9 +97,9 @@ def _never_fit(rows: Sequence[NeverFitV1], *, has_unknown: bool) -> Iterator[str
         if row["fitsBestEffort"]:
             yield from wrapped("It can run unchanged under best-effort.", "    ")
         # Nobody gives up devices for a policy while another policy lets the pod keep them.
-        gives_up_devices = "/" in row["smallestChange"]
-        if row["smallestChange"] and not (row["fitsBestEffort"] and gives_up_devices):
-            yield from wrapped(f"It would fit an empty {row['node']} with {row['smallestChange']}.", "    ")
+        given_up = ("alignment", "devices") if row["fitsBestEffort"] else ()
+        advice = [choice for choice in row["advice"] if choice["givesUp"] not in given_up]
+        yield from wrapped(advice_text(f"It would fit an empty {row['node']}", advice), "    ")
         if row["fitsToday"] is False:
             yield from wrapped("It fits no empty node today either.", "    ")
     yield from _the_rest(len(rows) - _ROWS_SHOWN)

@@ -17,11 +17,6 @@ from topo_updater.nrt.schema import NRT_PATH
 from topo_updater.runtime import timings
 from topo_updater.webhook import metrics
 from topo_updater.webhook.checks.binding_decision import (
-    SKIPPED,
-    Action,
-    Decision,
-    Facts,
-    Step,
     decide,
     is_exempt,
     node_kept_after,
@@ -29,6 +24,7 @@ from topo_updater.webhook.checks.binding_decision import (
     when_time_is_up,
     why_it_cannot_move,
 )
+from topo_updater.webhook.checks.binding_step import SKIPPED, Action, Decision, Facts, Step
 from topo_updater.webhook.checks.first_seen import FirstSeen
 from topo_updater.webhook.sentence import why_it_runs_split, why_label_is_wrong
 from topo_updater.webhook.state.informers import WebhookInformers
@@ -167,7 +163,7 @@ class BindingCheck:
                 return False
         if step.decision.result == "refused":
             self._denied_pods.note(facts.pod.uid, facts.now)
-            self._inbox.note_denied_binding(facts.pod)
+            self._inbox.denied_pods.put(facts.pod)
         return True
 
     async def _seek_alignment(self, facts: Facts) -> tuple[str, str]:

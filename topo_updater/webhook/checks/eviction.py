@@ -8,7 +8,8 @@ import structlog
 
 from topo_updater.runtime import timings
 from topo_updater.webhook import metrics
-from topo_updater.webhook.checks.eviction_decision import Decision, Facts, decide, screen
+from topo_updater.webhook.checks.eviction_decision import Decision, decide, screen
+from topo_updater.webhook.checks.eviction_opinion import Facts
 from topo_updater.webhook.checks.first_seen import FirstSeen
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import WatchedPod

@@ -6,14 +6,18 @@ from topo_updater.cluster import pods
 from topo_updater.cluster.anti_affinity import own_anti_affinity
 from topo_updater.cluster.client import Json
 from topo_updater.webhook import metrics
+from topo_updater.webhook.probe import PROBE_LABEL, ProbeAnswer
 from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import requests_and_shape
+from topo_updater.webhook.state.scope import Scope
 from topo_updater.webhook.term import has_term_for, patch_for, term_for
 
 
 def patch_for_new_pod(pod: Json, informers: WebhookInformers, *, is_dry_run: bool) -> list[Json]:
     """The JSON patch for a pod that is being created. Most pods get an empty one."""
     metadata = pod["metadata"]
+    if is_dry_run and PROBE_LABEL in (metadata.get("labels") or {}):
+        return _answer_to_probe(informers.scope).patch_for(metadata)
     alignment, _ = informers.alignment_of(metadata["namespace"], metadata.get("labels") or {})
     _, shape = requests_and_shape(pod, must_be_aligned=alignment is Alignment.REQUIRED)
     if informers.scope.is_audit:
@@ -25,6 +29,15 @@ def patch_for_new_pod(pod: Json, informers: WebhookInformers, *, is_dry_run: boo
     if not is_dry_run and not has_term_for(pod["spec"], shape.digest):
         metrics.TERMS.inc()
     return patch_for(pod, term_for(shape.digest))
+
+
+def _answer_to_probe(scope: Scope) -> ProbeAnswer:
+    settings = {
+        "schedulers": sorted(scope.schedulers),
+        "alignment": scope.alignment,
+        "isAudit": scope.is_audit,
+    }
+    return ProbeAnswer.read(settings)
 
 
 def _needs_term(pod: Json, shape: Shape, informers: WebhookInformers) -> bool:

@@ -31,9 +31,8 @@ class RefusedLabels:
 
     def note(self, pod: WatchedPod, cause: str, finding: Finding) -> None:
         """Spares the pod for a while, from the next `update` on."""
-        backoff = timings.REFUSED_LABEL_BACKOFF
         earlier = self._latest.get(pod.short_uid)
-        delay = min(2 * earlier.delay, backoff.longest) if earlier else backoff.first
+        delay = timings.REFUSED_LABEL_BACKOFF.after(earlier.delay if earlier else 0)
         cause = cause.replace(f'"{pod.name}"', '"..."')
         self._latest[pod.short_uid] = Refusal(pod.node_name, cause, finding, self._clock.now() + delay, delay)
 

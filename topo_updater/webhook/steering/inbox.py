@@ -62,13 +62,10 @@ class Inbox:
 
     def __init__(self) -> None:
         self.denied_pods: Tray[WatchedPod] = Tray()
+        """kubelet would have refused these. The nominator decides what follows."""
         self.questions: Tray[Question] = Tray()
         self.notices: Tray[Notice] = Tray()
         self.audited: Tray[AuditedBinding] = Tray()
-
-    def note_denied_binding(self, pod: WatchedPod) -> None:
-        """Says that kubelet would have refused the pod. The nominator decides what follows."""
-        self.denied_pods.put(pod)
 
     def ask_for_aligned_room(self, pod: WatchedPod, node_name: str) -> Future[str]:
         """The nominator answers with another node's name, or with an empty string."""

@@ -141,9 +141,8 @@ class Nominator:
         return True
 
     def _pause(self, pod: WatchedPod, failure: Finding | None = None) -> None:
-        backoff = timings.NOMINATION_BACKOFF
         earlier = self._pauses.get(pod.uid)
-        length = min(2 * earlier.length, backoff.longest) if earlier else backoff.first
+        length = timings.NOMINATION_BACKOFF.after(earlier.length if earlier else 0)
         self._pauses[pod.uid] = _Pause(self._clock.now() + length, length, failure)
 
 

@@ -13,7 +13,6 @@ loses its nomination.
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import structlog
 
@@ -25,17 +24,10 @@ from topo_updater.webhook.state.node_state import NodeState
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.protection import Protection
 from topo_updater.webhook.steering.blockers import victims_for
-from topo_updater.webhook.steering.pod_writes import write_labels, write_nomination
+from topo_updater.webhook.steering.pod_writes import write_nomination
+from topo_updater.webhook.steering.wake_up import WAKE_UP, NextWakeUp, set_and_remove_label
 
 log = structlog.get_logger()
-WAKE_UP = "wake-up"
-"""In the place of a digest, it gives a label that no term avoids."""
-
-
-class _NextWakeUp(NamedTuple):
-    at: float
-    delay: float
-    """The delay doubles while the pod's preemption stays put off on one node."""
 
 
 class PreemptorKeeper:
@@ -47,7 +39,7 @@ class PreemptorKeeper:
         self._client = informers.client
         self._clock = informers.client.clock
         self._write_limiter = RateLimiter(self._clock, timings.PREEMPTOR_WRITE_RATE)
-        self._wake_ups: dict[tuple[str, str], _NextWakeUp] = {}
+        self._wake_ups: dict[tuple[str, str], NextWakeUp] = {}
         """The key is the pod's UID and the node."""
         self._failure: ApiError | None = None
 
@@ -83,17 +75,15 @@ class PreemptorKeeper:
         put_off = {
             (pod.uid, pod.claimed_node): pod for pod in claimants if pod.waiting and pod.waiting.put_off_on
         }
-        first = _NextWakeUp(now + timings.WAKE_UP_BACKOFF.first, timings.WAKE_UP_BACKOFF.first)
+        first = NextWakeUp.after(now, timings.WAKE_UP_BACKOFF)
         self._wake_ups = {key: self._wake_ups.get(key, first) for key in put_off}
         for key, pod in put_off.items():
             wake_up = self._wake_ups[key]
             if wake_up.at > now:
                 continue
             with self._writing():
-                delay = min(2 * wake_up.delay, timings.WAKE_UP_BACKOFF.longest)
-                self._wake_ups[key] = _NextWakeUp(now + delay, delay)
-                write_labels(self._client, pod.key, pod.uid, {WAKE_UP: "now"})
-                write_labels(self._client, pod.key, pod.uid, {WAKE_UP: None})
+                self._wake_ups[key] = NextWakeUp.after(now, timings.WAKE_UP_BACKOFF, wake_up)
+                set_and_remove_label(self._client, pod, WAKE_UP)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

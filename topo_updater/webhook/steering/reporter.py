@@ -6,21 +6,27 @@ from itertools import islice
 
 from topo_updater.admission.decision import UndecidedError
 from topo_updater.cluster.client import ApiError, Client
-from topo_updater.cluster.events import post_warning
+from topo_updater.cluster.events import LABEL_REFUSED, MAX_MESSAGE, WAITING_FOR_ZONE, post_warning
 from topo_updater.cluster.problems import explain_error
+from topo_updater.parsing.text import printable
 from topo_updater.runtime import RateLimiter, RetryError, timings
 from topo_updater.webhook.sentence import why_not_labelled, why_refused
 from topo_updater.webhook.state.informers import WebhookInformers
+from topo_updater.webhook.state.node_entry import Reading
+from topo_updater.webhook.state.node_state import NodeState
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.steering.blockers import blocking_pods
+from topo_updater.webhook.steering.node_search import NodeSearch
+from topo_updater.webhook.steering.outlook import Outlook
 
-WAITING_FOR_ZONE = "WaitingForZone"
-LABEL_REFUSED = "LabelRefused"
 _MAX_NODES_TRIED = 20
 
 
 class WaitReporter:
-    """The reconciler that sends each such pod one Event for each cause. Every replica names it alike."""
+    """The reconciler that sends each such pod an Event for each cause. Every replica names it alike.
+
+    An Event expires, so a pod gets a new one in each period of its wait.
+    """
 
     def __init__(self, informers: WebhookInformers) -> None:
         self._informers = informers
@@ -29,36 +35,45 @@ class WaitReporter:
         self._pass_limiter = RateLimiter(self._client.clock, timings.WAIT_REPORT_PASS_RATE)
         self._event_limiter = RateLimiter(self._client.clock, timings.WAIT_EVENT_RATE)
         self._refused_labels = informers.refused_labels.current
-        self._reported: set[tuple[str, str]] = set()
-        """Each is a pod's UID and the Event's reason."""
+        self._refusing_nodes = NodeSearch(informers.index, _is_open_and_refuses)
+        self._outlook = Outlook(informers.index)
+        self._reported: dict[tuple[str, str], int] = {}
+        """By a pod's UID and the Event's reason, the period of the last one."""
 
-    def reconcile(self) -> None:
+    def reconcile(self) -> float | None:
         """Sends the Events that are due."""
         self._pass_limiter.acquire()
+        self._refusing_nodes.begin_pass()
+        self._outlook.begin_pass()
         passed_over = [
             pod for pod in self._index.steered_pods() if pod.waiting and pod.waiting.was_passed_over
         ]
         uids = {pod.uid for pod in passed_over}
-        self._reported = {(uid, reason) for uid, reason in self._reported if uid in uids}
+        self._reported = {key: period for key, period in self._reported.items() if key[0] in uids}
         self._report(passed_over, WAITING_FOR_ZONE, self._why_it_waits)
         if self._refused_labels.value:
             denied = [
                 pod for pod in passed_over if pod.waiting and pod.waiting.lacked_room and not pod.steered_to
             ]
             self._report(denied, LABEL_REFUSED, self._why_a_node_stays_open)
+        return timings.WAIT_EVENT_RECHECK if passed_over else None
 
     def _report(
         self, pods: Sequence[WatchedPod], reason: str, message_for: Callable[[WatchedPod], str]
     ) -> None:
         nothing_to_say: set[Hashable] = set()
         for pod in pods:
+            assert pod.waiting
+            period = int(max(0, self._client.clock.age(pod.waiting.created)) // timings.WAIT_EVENT_RENEWAL)
+            if self._reported.get((pod.uid, reason)) == period:
+                continue
             kind = pod.waiting_kind()
-            if (pod.uid, reason) in self._reported or kind in nothing_to_say:
+            if kind in nothing_to_say:
                 continue
             if message := message_for(pod):
                 self._event_limiter.acquire()
-                warn_owner(self._client, pod, reason, message)
-                self._reported.add((pod.uid, reason))
+                warn_owner(self._client, pod, reason, message, period)
+                self._reported[pod.uid, reason] = period
             else:
                 nothing_to_say.add(kind)
 
@@ -77,21 +92,36 @@ class WaitReporter:
         return ""
 
     def _why_it_waits(self, pod: WatchedPod) -> str:
-        """Names a node that only our label keeps from the pod. The text is empty if there is none."""
-        for name in self._index.tally.labelled_nodes(pod.shape.digest)[:_MAX_NODES_TRIED]:
-            state = self._index.read(name).state
-            if state and state.is_open_to(pod):
-                with suppress(UndecidedError):
-                    if rejection := state.rejection(pod.requests):
-                        return f"{why_refused(state, pod.requests, rejection)}."
+        """Names a node that only our labels keep from the pod. The text is empty if there is none."""
+        labelled = None if pod.is_shelved else self._index.tally.labelled_nodes(pod.shape.digest)
+        for state in self._refusing_nodes.find(pod, labelled):
+            assert isinstance(state, NodeState)
+            with suppress(UndecidedError):
+                if rejection := state.rejection(pod.requests):
+                    cause = why_refused(state, pod.requests, rejection)
+                    return _with_outlook(cause, self._outlook.of(pod, state))
         return ""
 
 
-def warn_owner(client: Client, pod: WatchedPod, reason: str, message: str) -> None:
-    """Gives a pod at most one Event with this reason. Raises RetryError."""
+def _with_outlook(cause: str, outlook: str) -> str:
+    """The scheduler's own Event speaks of a rule that the owner never wrote."""
+    ending = (
+        f"{outlook} The scheduler reports this as a pod anti-affinity rule, which topo-updater has added."
+    )
+    return f"{printable(cause, MAX_MESSAGE - len(ending) - 5)}. {ending.lstrip()}"
+
+
+def _is_open_and_refuses(reading: Reading, pod: WatchedPod) -> bool:
+    state = reading.state
+    return state is not None and state.is_open_to(pod) and state.refuses(pod.shape)
+
+
+def warn_owner(client: Client, pod: WatchedPod, reason: str, message: str, period: int = 0) -> None:
+    """Gives a pod at most one Event with this reason in each period. Raises RetryError."""
     about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+    key = f"{reason.lower()}-{pod.short_uid}"
     try:
-        post_warning(client, about, reason, message, key=f"{reason.lower()}-{pod.short_uid}")
+        post_warning(client, about, reason, message, key=f"{key}-{period}" if period else key)
     except ApiError as error:
         is_namespace_ending = error.status == 404 or "being terminated" in str(error)
         if not is_namespace_ending:

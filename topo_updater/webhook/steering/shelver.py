@@ -21,6 +21,7 @@ import structlog
 
 from topo_updater.admission.shape import Shape
 from topo_updater.cluster.client import ApiError
+from topo_updater.cluster.events import FITS_NO_ZONE
 from topo_updater.cluster.problems import explain_error
 from topo_updater.runtime import Manager, RateLimiter, RetryError, Stopwatch, Value, timings
 from topo_updater.webhook.sentence import why_shelved
@@ -32,12 +33,12 @@ from topo_updater.webhook.state.room import may_have_room
 from topo_updater.webhook.steering.blockers import never_takes, victims_for
 from topo_updater.webhook.steering.demands import MAX_SHAPES
 from topo_updater.webhook.steering.node_search import NodeSearch
-from topo_updater.webhook.steering.pod_writes import patch_labels, write_labels
+from topo_updater.webhook.steering.pod_writes import patch_labels
 from topo_updater.webhook.steering.reporter import warn_owner
+from topo_updater.webhook.steering.wake_up import set_and_remove_label
 from topo_updater.webhook.term import SHELVED_LABEL
 
 log = structlog.get_logger()
-FITS_NO_ZONE = "FitsNoZone"
 
 
 class Shelver:
@@ -165,8 +166,7 @@ class Shelver:
         """
         if replicas := self._index.tally.repelling_pods():
             with suppress(ApiError):
-                write_labels(self._client, replicas[0].key, replicas[0].uid, {shape.digest: "wake-up"})
-                write_labels(self._client, replicas[0].key, replicas[0].uid, {shape.digest: None})
+                set_and_remove_label(self._client, replicas[0], shape.digest)
 
     def _set_label(self, pod: WatchedPod, value: str | None) -> bool:
         """Returns whether the write worked. One tenant's broken webhook must not hold up other pods."""

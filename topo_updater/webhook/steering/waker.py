@@ -10,7 +10,6 @@ Before 1.32, the removal of a blocking pod's label wakes no pod at all, but a ch
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import structlog
 
@@ -21,18 +20,11 @@ from topo_updater.webhook.state.informers import WebhookInformers
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.room import has_room, has_room_for_one
 from topo_updater.webhook.steering.node_search import NodeSearch
-from topo_updater.webhook.steering.pod_writes import write_labels
-from topo_updater.webhook.steering.preemptors import WAKE_UP
+from topo_updater.webhook.steering.wake_up import WAKE_UP, NextWakeUp, set_and_remove_label
 
 log = structlog.get_logger()
 _WAKES_ON_LABEL_REMOVAL = 32
 _MAX_PODS_WOKEN = 16
-
-
-class _NextWakeUp(NamedTuple):
-    at: float
-    delay: float
-    """The delay doubles, since a filter that we do not know may keep the pod from that room."""
 
 
 class Waker:
@@ -45,7 +37,7 @@ class Waker:
         self._clock = informers.client.clock
         self._nodes_with_room = NodeSearch(informers.index, has_room_for_one)
         self._wake_up_limiter = RateLimiter(self._clock, timings.OVERSLEEP_RATE)
-        self._wake_ups: dict[str, _NextWakeUp] = {}
+        self._wake_ups: dict[str, NextWakeUp] = {}
         """The key is the UID of a pod that has room."""
 
     def reconcile(self) -> float | None:
@@ -64,14 +56,13 @@ class Waker:
 
         now = self._clock.now()
         backoff = timings.OVERSLEEP_BACKOFF
-        first = _NextWakeUp(now + backoff.first, backoff.first)
+        first = NextWakeUp.after(now, backoff)
         self._wake_ups = {pod.uid: self._wake_ups.get(pod.uid, first) for pods in with_room for pod in pods}
         for pods in with_room:
             wake_up = min(self._wake_ups[pod.uid] for pod in pods)
             if wake_up.at <= now:
                 self._wake_up_limiter.acquire()
-                delay = min(2 * wake_up.delay, backoff.longest)
-                self._wake_ups.update({pod.uid: _NextWakeUp(now + delay, delay) for pod in pods})
+                self._wake_ups.update({pod.uid: NextWakeUp.after(now, backoff, wake_up) for pod in pods})
                 self._wake(pods, is_old)
         return soonest(*(max(0, wake_up.at - now) for wake_up in self._wake_ups.values()))
 
@@ -94,8 +85,7 @@ class Waker:
             labels += [(pod, first.shape.digest) for pod in islice(self._matching_pods(first), 1)]
         try:
             for pod, digest in labels:
-                write_labels(self._client, pod.key, pod.uid, {digest: "wake-up"})
-                write_labels(self._client, pod.key, pod.uid, {digest: None})
+                set_and_remove_label(self._client, pod, digest)
                 log.info("woke", pod=first.key, through=pod.key)
         except ApiError as error:
             finding = explain_error(error, "patch", "pods", "a pod may wait for the scheduler's sweep")

@@ -1,0 +1,1 @@
+"""`doctor` for a whole cluster. It needs only the API server."""
