@@ -23,6 +23,7 @@ def cluster(root):
         bed.workers = start_workers(stack, [Worker(bed, number, **settings) for number in range(2)])
         stack.enter_context(Webhooks(bed)).give_time()
         bed.kubectl("create", "namespace", "other")
+        until(lambda: bed.api.get("/api/v1/namespaces/other/serviceaccounts/default"))
         role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "tenant"}}
         bed.apply(role | {"rules": [rule("", "pods events", "get list"), rule("apps", "*", "get list")]})
         bed.kubectl("create", "rolebinding", "tenant", "--role=tenant", "--user=tenant")

@@ -29,7 +29,7 @@ _BY_ZONES = {
     4: [*_ON_ANY_NODE, _burstable(1), pod("", limits(12, 4, "20Gi"))],
 }
 """An empty node aligns each of them. The last one takes two zones of four."""
-_WHOLE_NODE = pod("", limits(26, DEVICES_PER_NODE, "52Gi"))
+_WHOLE_NODE = pod("", limits(26, DEVICES_PER_NODE, "44Gi"))
 
 
 def random_shape(rng: random.Random, zones: int) -> Json:
