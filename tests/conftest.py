@@ -38,6 +38,13 @@ def public_files():
 
 
 @pytest.fixture
+def older_build():
+    if not os.environ.get("OLDER_PROGRAM"):
+        pytest.skip("OLDER_PROGRAM does not name the topo-updater of an older build")
+    return Path(os.environ["OLDER_PROGRAM"])
+
+
+@pytest.fixture
 def short_path():
     """A folder whose path leaves room for the name of a socket. That of `tmp_path` has the user's name."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:

@@ -1,3 +1,3 @@
 """A Kubernetes node agent. Its public interface is the command line; no module here is public."""
 
-__version__ = "0.3.0-dev"
+__version__ = "0.3.0"

@@ -63,6 +63,7 @@ def run(set_up: str, pods: int, seed: int) -> Counter[str]:
     for_empty_node: list[tuple[Json, Json]] = []
     with ExitStack() as stack:
         bed = stack.enter_context(cluster_of(set_up))
+        bed.install_rbac()
         rng = random.Random(seed)
         churn = stack.enter_context(Churn(bed, rng))
         churn.start_plugins()

@@ -128,6 +128,7 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 maxUnavailable: 10%
+holdDaemons: false  # leaves the daemons' pods as they are in an upgrade
 
 serviceAccount:
   create: true

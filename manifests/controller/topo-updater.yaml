@@ -52,7 +52,7 @@ spec:
       nodeSelector: {"kubernetes.io/os":"linux"}
       containers:
         - name: controller
-          image: topo-updater:0.3.0-dev
+          image: topo-updater:0.3.0
           imagePullPolicy: IfNotPresent
           args: [controller, --config=/etc/topo-updater/config.yaml, --port=8080]
           ports:

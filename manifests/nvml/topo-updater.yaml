@@ -70,6 +70,7 @@ spec:
       app.kubernetes.io/name: topo-updater
       app.kubernetes.io/instance: topo-updater
   updateStrategy:
+    type: RollingUpdate
     rollingUpdate:
       # The old pod goes first, so that the new one finds its room and preempts nothing.
       maxUnavailable: 10%
@@ -92,7 +93,7 @@ spec:
         # kubelet's root may hold its credentials, so only these two mount it. They copy the state files and
         # kubelet's config to the daemon: the first before the daemon starts, and the second after each change.
         - name: first-copy
-          image: topo-updater:0.3.0-dev
+          image: topo-updater:0.3.0
           imagePullPolicy: IfNotPresent
           command: [python, -m, topo_updater.kubelet.copier, /host-var/lib/kubelet, /copies]
           args: [--once]
@@ -112,7 +113,7 @@ spec:
             - {name: host-checkpoints, mountPath: /mount-points/checkpoints, readOnly: true}
             - {name: host-pki, mountPath: /mount-points/pki, readOnly: true}
         - name: copier
-          image: topo-updater:0.3.0-dev
+          image: topo-updater:0.3.0
           imagePullPolicy: IfNotPresent
           command: [python, -m, topo_updater.kubelet.copier, /host-var/lib/kubelet, /copies]
           restartPolicy: Always
@@ -130,7 +131,7 @@ spec:
             - {name: empty, mountPath: /host-var/lib/kubelet/pki, readOnly: true}
       containers:
         - name: topo-updater
-          image: topo-updater:0.3.0-dev
+          image: topo-updater:0.3.0
           imagePullPolicy: IfNotPresent
           args: [run]
           env:

@@ -94,7 +94,7 @@ spec:
       nodeSelector: {"kubernetes.io/os":"linux"}
       containers:
         - name: webhook
-          image: topo-updater:0.3.0-dev
+          image: topo-updater:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - webhook

@@ -75,6 +75,13 @@ def test_daemons_that_are_not_ready_and_gpu_nodes_without_an_object(bed, fleet, 
     }
 
 
+def test_daemons_that_an_upgrade_has_held_back(bed, fleet, doctor):
+    add_workload(bed, DAEMON_SETS, "topo-updater", desiredNumberScheduled=2, numberReady=2)
+    assert faults(doctor()) == {}
+    bed.api.call("PATCH", f"{DAEMON_SETS}/topo-updater", {"spec": {"updateStrategy": {"type": "OnDelete"}}})
+    assert "has an older pod on 2 of 2 nodes" in faults(doctor())["daemons"][0]
+
+
 def test_a_user_without_rights_gets_no_clean_bill(bed, doctor):
     checks = doctor(bed.kubeconfig("nobody", grant(bed, "nobody")))
     assert {check["status"] for check in checks.values()} == {"skipped"}

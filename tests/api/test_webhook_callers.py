@@ -1,11 +1,9 @@
 """Whom the webhook believes, against a real API server. The test binds the pods."""
 
 import json
-import os
 import ssl
 from contextlib import closing
 from http.client import HTTPSConnection
-from pathlib import Path
 
 import pytest
 
@@ -93,10 +91,7 @@ def test_the_secret_is_in_no_log_and_no_metric(bed, webhooks):
 
 
 @pytest.mark.long
-def test_the_checks_go_on_through_an_upgrade_from_the_last_release_and_back(bed, webhooks):
-    if not os.environ.get("OLDER_PROGRAM"):
-        pytest.skip("OLDER_PROGRAM does not name the topo-updater of an older build")
-
+def test_the_checks_go_on_through_an_upgrade_from_the_last_release_and_back(older_build, bed, webhooks):
     def replace(replica, program=None):
         replica.terminate()
         replica.start(program)
@@ -104,7 +99,7 @@ def test_the_checks_go_on_through_an_upgrade_from_the_last_release_and_back(bed,
         webhooks.give_time()
 
     for replica in webhooks.replicas:
-        replace(replica, Path(os.environ["OLDER_PROGRAM"]))
+        replace(replica, older_build)
         stays_equal(lambda: both_checks_work(bed), True, 2 * timings.PEERS_SETTLED)
     replace(webhooks.replicas[0])
     stays_equal(

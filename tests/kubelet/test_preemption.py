@@ -3,9 +3,7 @@
 The nodes have two zones of four GPUs. Pods are on worker-0, or ask for it, unless a test says otherwise.
 """
 
-import os
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
@@ -299,13 +297,6 @@ def test_where_nobody_preempts_a_full_node_gets_no_label(stage):
         until_equal(lambda name=name: stage.fate(name), "Unschedulable")
     until(lambda: "left" in stage.labelled())
     stays_equal(lambda: (stage.ever_labelled(), stage.evicted()), ({"left"}, []), NEVER_CAME)
-
-
-@pytest.fixture
-def older_build():
-    if not os.environ.get("OLDER_PROGRAM"):
-        pytest.skip("OLDER_PROGRAM does not name the topo-updater of an older build")
-    return Path(os.environ["OLDER_PROGRAM"])
 
 
 @pytest.mark.long

@@ -1,6 +1,5 @@
 """The replicas in their own pods, as each tool installs, upgrades and rolls them back."""
 
-import os
 import shutil
 import subprocess
 import threading
@@ -28,6 +27,7 @@ from topo_updater.runtime import timings
 
 pytestmark = pytest.mark.long
 VALUES = ("--set=webhook.enabled=true", "--set=nodeSelector.no=daemon")
+DAEMON_SET = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/topo-updater"
 DEPLOYMENT = "deployment/topo-updater-webhook"
 
 
@@ -60,11 +60,9 @@ def ours(tmp_path):
 
 
 @pytest.fixture
-def older(bed, tmp_path):
+def older(older_build, bed, tmp_path):
     """The manifests of the last release, whose image is loaded too."""
-    if not os.environ.get("OLDER_PROGRAM"):
-        pytest.skip("OLDER_PROGRAM does not name the topo-updater of an older build")
-    programs = Path(os.environ["OLDER_PROGRAM"]).parent
+    programs = older_build.parent
     checkout = programs.parents[1]
     if not (checkout / "manifests").exists():
         pytest.skip("OLDER_PROGRAM is not in the .venv of a checkout")
@@ -139,8 +137,10 @@ def test_no_review_is_lost_in_an_upgrade_from_the_last_release_and_its_rollback(
     deploy(bed, tool, older)
     until(lambda: gets_term(bed))
     with every_review_is_answered(bed):
-        for _ in range(2):
+        for strategy in ("OnDelete", "RollingUpdate"):
             deploy(bed, tool, ours)
+            if tool.startswith("helm"):  # the daemons wait until no old replica is left
+                assert bed.api.get(DAEMON_SET)["spec"]["updateStrategy"]["type"] == strategy
             until(lambda: has_secret_paths(bed), 120)
     with every_review_is_answered(bed):
         deploy(bed, tool, older, is_rollback=True)

@@ -9,7 +9,7 @@ import yaml
 from hack import generate_manifests, generate_schema, generate_stubs
 from hack.generate_manifests import CHART, render
 from tests.support.snapshots import DATA
-from tests.testbed.toolchain import REPO
+from tests.testbed.toolchain import REPO, helm
 from topo_updater import __version__
 from topo_updater.config.file import config_of
 from topo_updater.parsing.documents import parse_documents
@@ -336,3 +336,18 @@ def test_the_network_policy_lets_the_api_server_reach_the_webhook():
     )
     assert {"ports": [{"port": "https"}]} in found["NetworkPolicy", ""]["spec"]["ingress"]
     assert ("PodMonitor", "") in found
+
+
+@pytest.mark.parametrize(
+    ("values", "step"),
+    [
+        ("webhook.enabled=false", "kubectl topo plan"),
+        ("webhook.enabled=true,webhook.audit=true", "reason=Audit"),
+        ("webhook.enabled=true", "kubectl topo nodes"),
+        ("holdDaemons=true", "with holdDaemons=false"),
+    ],
+)
+def test_an_install_prints_the_next_step(values, step):
+    command = [helm(), "install", "topo-updater", CHART, "--dry-run=client", f"--set={values}"]
+    notes = subprocess.check_output(command, text=True).partition("NOTES:")[2]
+    assert "kubectl topo doctor" in notes and step in notes

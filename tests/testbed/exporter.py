@@ -18,13 +18,19 @@ TOPO_UPDATER = Path(os.environ.get("PROGRAM_UNDER_TEST") or Path(sys.executable)
 
 class Exporter:
     def __init__(
-        self, launcher: Launcher, command: Arguments, env: Mapping[str, str] | None = None, port: int = 8080
+        self,
+        launcher: Launcher,
+        command: Arguments,
+        env: Mapping[str, str] | None = None,
+        port: int = 8080,
+        first_program: Path | None = None,
     ) -> None:
+        self._first_program = first_program
         self._launcher, self._command, self._env, self.port = launcher, command, env, port
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed on exit
 
     def __enter__(self) -> Self:
-        self.start()
+        self.start(self._first_program)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:

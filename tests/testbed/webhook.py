@@ -36,8 +36,12 @@ class Webhooks:
         patience: float = 60,
         program: Path = TOPO_UPDATER,
         flags: Sequence[str] = (),
+        first_program: Path | None = None,
     ) -> None:
-        """Without the balancer, whose delay would spoil a timing, the first replica gets every request."""
+        """Without the balancer, whose delay would spoil a timing, the first replica gets every request.
+
+        `first_program` is another build, which each replica runs until it is started again.
+        """
         self._bed = bed
         self._stack = ExitStack()
         self._has_balancer = has_balancer
@@ -52,7 +56,7 @@ class Webhooks:
                 *(f"--url=https://127.0.0.1:{self.port}", f"--https-port={https_port}"),
                 *(f"--port={port}", "--bind-address=127.0.0.1", *flags),
             ]
-            self.replicas.append(Exporter(bed.launcher, command, port=port))
+            self.replicas.append(Exporter(bed.launcher, command, port=port, first_program=first_program))
 
     def __enter__(self) -> Self:
         if self._has_balancer:

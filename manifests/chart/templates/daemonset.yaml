@@ -38,6 +38,11 @@ spec:
     matchLabels:
       {{- include "topo.selector" . | nindent 6 }}
   updateStrategy:
+    {{- if include "topo.holdsDaemons" . }}
+    type: OnDelete
+    rollingUpdate: null
+    {{- else }}
+    type: RollingUpdate
     rollingUpdate:
       {{- if and .Values.mock.enabled .Values.mock.surge (not .Values.hostNetwork) }}
       # The new pod is up before the old one goes, so that plugin resources are hardly ever without a plugin.
@@ -47,6 +52,7 @@ spec:
       # The old pod goes first, so that the new one finds its room and preempts nothing.
       maxUnavailable: {{ .Values.maxUnavailable }}
       {{- end }}
+    {{- end }}
   template:
     metadata:
       {{- include "topo.labels" (list . .Values.podLabels) | nindent 6 }}

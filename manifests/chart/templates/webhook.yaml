@@ -3,6 +3,21 @@
 {{ include "topo.name" . | trunc 45 | trimSuffix "-" }}-webhook
 {{- end }}
 
+{{- /*
+Not empty while the old daemons must stay. A replica of 0.2.0 does not wait for a daemon that is being replaced, and
+lets kubelet refuse the waiting pods. Only such a replica has /readyz as its readiness probe.
+*/}}
+{{- define "topo.holdsDaemons" -}}
+{{- if .Values.holdDaemons }}true{{ else if (.Values.webhook).enabled }}
+{{- $selector := include "topo.webhook.selector" . | fromYaml }}
+{{- range (lookup "apps/v1" "ReplicaSet" .Release.Namespace "").items }}
+{{- $labels := pick (.spec.selector.matchLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/instance" }}
+{{- $probe := dig "readinessProbe" "httpGet" "path" "" (first .spec.template.spec.containers) }}
+{{- if and .status.readyReplicas (deepEqual $labels $selector) (eq $probe "/readyz") }}true{{ end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- /* Another name than the daemon's, so that no selector of the DaemonSet's pods takes these. */}}
 {{- define "topo.webhook.selector" -}}
 app.kubernetes.io/name: topo-updater-webhook

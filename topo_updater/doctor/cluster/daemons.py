@@ -51,6 +51,12 @@ def daemon_sets(context: ClusterContext) -> Iterator[Fault]:
                 f"{title} has a ready pod on only {ready} of {desired} nodes",
                 f"`kubectl get pods -n {namespace} -o wide` shows which, and `kubectl topo doctor NODE` why",
             )
+        is_held = daemon_set["spec"]["updateStrategy"]["type"] == "OnDelete"
+        if is_held and (outdated := desired - status.get("updatedNumberScheduled", 0)):
+            yield Fault(
+                f"{title} is held back, and has an older pod on {outdated} of {desired} nodes",
+                "Run `helm upgrade` again, without holdDaemons",
+            )
 
 
 def objects(context: ClusterContext) -> Iterator[Fault | Note]:
