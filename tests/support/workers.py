@@ -4,9 +4,9 @@ from tests.testbed.api import PODS
 from tests.testbed.pods import limits, parked, pod, unbound
 
 
-def place(bed, number, name, gpus, priority="low"):
+def place(bed, number, name, gpus, priority="low", cpus=None):
     """Puts a pod on a node, past the scheduler. kubelet fills the lowest zone first."""
-    manifest = parked(pod(name, limits(gpu=gpus)))
+    manifest = parked(pod(name, limits(cpus, gpus)))
     manifest["spec"] |= {"nodeName": f"worker-{number}", "priorityClassName": priority}
     assert bed.verdict(manifest) == "admitted"
 
