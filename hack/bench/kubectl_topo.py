@@ -18,6 +18,7 @@ from hack.bench.controller import large_node
 from hack.bench.plan_cluster import add_workload, load_node
 from hack.bench.probes import report
 from hack.bench.slot_speed import empty_node, with_pods
+from hack.bench.webhook.fleet import SHAPES, Fleet
 from tests.testbed.api import NRTS, PODS
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.exporter import TOPO_UPDATER
@@ -101,18 +102,40 @@ def measure_plan(bed: ControlPlane, nodes: int, pods: int) -> None:
     report("", "nodes --all-pods, -o json", cost)
 
 
+def measure_waiting(bed: ControlPlane, nodes: int) -> None:
+    """Each zone has one free GPU, and pods of twenty shapes wait for two."""
+    fleet = Fleet(bed, nodes)
+    fleet.make_pods_movable()
+    fleet.load()
+    for number, amounts in enumerate(SHAPES[2]):
+        bed.api.call("POST", PODS, unbound(pod(f"pair-{number}", amounts)))
+    _, text, cost = _run(bed, _KUBECTL_TOPO, ["nodes"])
+    assert f"Idle because of zones: {2 * len(SHAPES[2])} " in text, text[-2000:]
+    report("", "nodes, with pods that wait", cost)
+    _, text, cost = _run(bed, _KUBECTL_TOPO, ["explain", "pod/pair-0"])
+    assert "move 1 pod of" in text, text[-2000:]
+    report("", "explain, with the pods to move", cost)
+    _, text, cost = _run(bed, _KUBECTL_TOPO, ["doctor"])
+    assert f"{nodes} with single-numa-node" in text, text[-2000:]
+    report("", "doctor", cost)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--zones", type=int, default=2)
     parser.add_argument("--pods-per-node", type=int, default=20, help="for `plan`; 0 leaves that out")
     parser.add_argument("--base", type=Path, help="another build's kubectl-topo, to measure beside this one")
+    parser.add_argument("--waiting", action="store_true", help="it only times a fleet on which pods wait")
     options = parser.parse_args()
     programs = {"base": options.base, "this": _KUBECTL_TOPO} if options.base else {"": _KUBECTL_TOPO}
     bed = ControlPlane()
     bed.launcher.environment["GOGC"] = "100"  # the API server keeps every pod in memory
     with bed, ThreadPoolExecutor(4) as threads:
         bed.install_crd()
+        if options.waiting:
+            measure_waiting(bed, options.nodes)
+            return
         list(threads.map(partial(_add_node, bed, options.zones), range(options.nodes)))
         if options.nodes > MAX_PODS_READ:  # or else the pods are read, and show these objects as stale
             measure(bed, programs, with_refused_pod=True)

@@ -15,6 +15,7 @@ from topo_updater.cli.flags import parse_command_line
 from topo_updater.cli.main import COMMANDS
 from topo_updater.config.file import Config
 from topo_updater.doctor.checks import CHECKS
+from topo_updater.doctor.cluster import checks as cluster_checks
 from topo_updater.findings import Kind
 from topo_updater.mock.record import parse_record
 from topo_updater.parsing.documents import parse_documents
@@ -43,6 +44,7 @@ def test_tables_list_what_exists():
     assert first_column("configuration", "Flags") == {f"--{flag.name}" for flag in NODE_FLAGS}
     assert first_column("troubleshooting", "Findings") == set(Kind)
     assert first_column("troubleshooting", "doctor") == set(CHECKS)
+    assert first_column("troubleshooting", "The cluster") == set(cluster_checks.CHECKS)
     documented = {name.partition(".")[0] for name in first_column("install", "Chart values")}
     assert documented == yaml.safe_load((CHART / "values.yaml").read_text()).keys()
 

@@ -11,7 +11,6 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -50,7 +49,8 @@ class _Tally:
     gpus: dict[str, int] = field(default_factory=dict)
     submitted_in: dict[str, int] = field(default_factory=dict)
     admitted_in: dict[str, int] = field(default_factory=dict)
-    refused: set[str] = field(default_factory=set)
+    refusals: list[str] = field(default_factory=list)
+    """kubelet's messages."""
     held_shares: list[float] = field(default_factory=list)
     grants: dict[str, list[Grant]] = field(default_factory=dict)
 
@@ -74,7 +74,8 @@ def measure(bed: Cluster, workers: list[Worker], run: Run) -> Json:
 
 
 def _play(bed: Cluster, workers: list[Worker], run: Run, failing: Sequence[Exporter]) -> _Tally:
-    rng = random.Random(run.seed)
+    # With one generator for each, every way gets the same pods in the same order.
+    shapes_rng, endings_rng = random.Random(run.seed), random.Random(-run.seed)
     all_gpus = DEVICES_PER_NODE * len(workers)
     tally = _Tally()
     live: set[str] = set()
@@ -85,14 +86,14 @@ def _play(bed: Cluster, workers: list[Worker], run: Run, failing: Sequence[Expor
                 bed.remove_pods(*ending)
             new: dict[str, Json] = {}
             while sum(tally.gpus[name] for name in live) < run.load * all_gpus:
-                shape = random_shape(rng, workers[0].zones)
+                shape = random_shape(shapes_rng, workers[0].zones)
                 name = f"pod-{len(tally.gpus)}"
                 new[name] = parked(unbound(shape)) | {"metadata": {"name": name}}
                 tally.gpus[name] = gpus_of(shape)
                 tally.submitted_in[name] = wave
                 live.add(name)
-            with ThreadPoolExecutor(16) as threads:
-                list(threads.map(lambda manifest: bed.api.call("POST", PODS, manifest), new.values()))
+            for manifest in new.values():
+                bed.api.call("POST", PODS, manifest)
             stages = _wait_until_quiet(bed, set(new))
         running = sorted(name for name in live if stages[name] == "admitted")
         tally.admitted_in = dict.fromkeys(running, wave) | tally.admitted_in
@@ -100,8 +101,8 @@ def _play(bed: Cluster, workers: list[Worker], run: Run, failing: Sequence[Expor
         for worker in workers:  # kubelet drops an ended pod's entries one manager after the other
             tally.grants = until(lambda worker=worker: [grants_by_uid(worker)])[0] | tally.grants
         failed = [name for name in live if stages[name] == "refused"]
-        tally.refused.update(failed)
-        ending = [*failed, *rng.sample(running, (len(running) + 1) // 2)]
+        tally.refusals += [bed.api.get(f"{PODS}/{name}")["status"]["message"] for name in failed]
+        ending = [*failed, *endings_rng.sample(running, (len(running) + 1) // 2)]
         live.difference_update(ending)
     bed.api.delete(f"{PODS}?fieldSelector=spec.nodeName=")
     bed.remove_pods()
@@ -154,7 +155,8 @@ def _figures(tally: _Tally, pods: dict[str, Life], workers: list[Worker], run: R
     return {
         "admitted": len(admitted),
         "split": len(split),
-        "refused": len(tally.refused),
+        "refused": len(tally.refusals),
+        "refusals": Counter(tally.refusals),
         "GPUs held, %": round(100 * statistics.mean(tally.held_shares), 1),
         "waves waited and pods, by GPUs": {size: [sum(waits), len(waits)] for size, waits in by_size.items()},
         "seconds to start": spread([pod.admitted - pod.created for pod in at_once]),

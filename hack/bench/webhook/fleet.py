@@ -77,6 +77,17 @@ class Fleet:
         self._write(chain.from_iterable(map(self._entries_of, self.names)))
         self._bed.start("apiserver")
 
+    def make_pods_movable(self) -> None:
+        """Before `load`, it gives each pod a ReplicaSet, as if a scheduler had bound it."""
+        owner = {
+            "apiVersion": "apps/v1",
+            "kind": "ReplicaSet",
+            "name": "set",
+            "uid": "set",
+            "controller": True,
+        }
+        self._pod["metadata"] |= {"ownerReferences": [owner], "managedFields": []}
+
     def give_terms(self) -> None:
         for stored in chain.from_iterable(self.gpu_pods.values()):
             terms = [term_for(requests_and_shape(stored)[1].digest)]

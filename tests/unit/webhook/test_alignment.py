@@ -1,5 +1,6 @@
 """Alignment under best-effort, with the checks and the reconcilers in virtual time."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -86,6 +87,21 @@ def test_only_as_many_pods_are_sent_as_the_other_node_aligns(cluster):
     assert [cluster.schedule(name) for name in "ab"] == ["steered", "split"]
 
 
+def test_it_is_not_sent_to_room_that_the_scheduler_has_just_given_to_another_pod(cluster):
+    cluster.run_pods([gpu_holder("full", 0, 1, 2, 3)], node="other", config=BEST_EFFORT)
+    for name, gpus in (("pair", 2), ("rival", 4)):
+        cluster.create(name, gpus)
+
+    async def bind(name, node, after):
+        await asyncio.sleep(after)
+        return (await cluster.check.check(Binding("default", name, name, node))).result
+
+    async def bind_both():
+        return await asyncio.gather(bind("pair", "node", 0), bind("rival", "other", 0.3))
+
+    assert run_virtually(cluster.clock, bind_both()) == ["split", "fits"]
+
+
 def test_it_is_denied_twice_at_most(cluster):
     for number in range(5):
         cluster.add_empty(f"other-{number}")
@@ -132,7 +148,7 @@ def test_a_pod_that_has_preempted_stays(cluster):
     assert cluster.schedule("pair") == "split"
 
 
-@pytest.mark.parametrize(("alignment", "seconds"), [("preferred", timings.ALIGNMENT_HOLD), ("none", 0)])
+@pytest.mark.parametrize(("alignment", "seconds"), [("preferred", timings.ALIGNMENT_SETTLE), ("none", 0)])
 def test_where_nothing_can_be_refused_a_pod_waits_for_another_only_briefly(cluster, alignment, seconds):
     cluster.create("single", 1)
     cluster.create("pair", 2, alignment)

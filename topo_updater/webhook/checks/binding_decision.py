@@ -221,9 +221,11 @@ def _allow(facts: Facts, state: NodeState, earlier: Sequence[Change]) -> Step:
     requests = pod.needing_alignment().requests
     with suppress(UndecidedError):
         if rejection := state.rejection_after([other.shape for other in arriving], requests, ended):
-            return Step(
-                Action.SEEK_ALIGNMENT, Decision("split", why_refused(state, requests, rejection)), step.record
-            )
+            decision = Decision("split", why_refused(state, requests, rejection))
+            # A denied pod gives up its room here. So the room that it is sent to must not be one that the
+            # scheduler has just given to another pod, whose binding we have yet to see.
+            has_settled = facts.is_only_waiting_pod or facts.held_for >= timings.ALIGNMENT_SETTLE
+            return Step(Action.SEEK_ALIGNMENT if has_settled else Action.WAIT, decision, step.record)
     return step
 
 
