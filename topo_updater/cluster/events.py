@@ -13,7 +13,7 @@ FITS_NO_ZONE = "FitsNoZone"
 LABEL_REFUSED = "LabelRefused"
 REASONS_FOR_WAITING = (WAITING_FOR_ZONE, FITS_NO_ZONE, LABEL_REFUSED)
 NOT_NOW = "The pod can start once other pods have ended."
-NEVER = "Waiting does not help, since no node would take the pod even when empty."
+NEVER = "Waiting does not help, since no present node would take the pod even when empty."
 """The Event WaitingForZone has one of these two sentences, and `explain` reads them back."""
 
 

@@ -214,6 +214,7 @@ SHORTEST_SHELF_TIME = 1800  # a useless node for five minutes in each half hour,
 WAIT_REPORT_PASS_RATE = Rate(2, 2)
 WAIT_EVENT_RENEWAL = 1800  # half of the hour for which the API server keeps an Event by default
 WAIT_EVENT_RECHECK = 60
+WAIT_EVENT_FOR_DENIED = 15  # a pod that no label keeps off a node is mostly bound elsewhere before then
 WAIT_EVENT_RATE = Rate(10, 50)  # the scheduler itself sends an Event for each of these pods
 CERTIFICATE_LIFE = 365 * 86400
 CERTIFICATE_RENEWAL = 90 * 86400  # before its end

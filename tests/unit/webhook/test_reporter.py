@@ -44,3 +44,14 @@ def test_never_is_said_only_if_every_node_is_known(rig):
     rig.index.put_object("unknown", None)
     rig.world.run(1900)
     assert NEVER not in rig.events["WaitingForZone"] and NOT_NOW not in rig.events["WaitingForZone"]
+
+
+def test_a_pod_without_the_term_is_told_too_once_it_has_stayed_denied(rig):
+    manifest = waiting_pod("next", 2, affinity={})
+    manifest["metadata"]["creationTimestamp"] = rig.clock.timestamp()
+    rig.put_pod(manifest)
+    rig.fail_binding("next")
+    assert not rig.events
+    rig.world.run(20)
+    rig.fail_binding("next")
+    assert rig.events["WaitingForZone"].endswith(NOT_NOW)

@@ -15,7 +15,11 @@ from topo_updater.parsing.text import printable, some
 
 _NODES_NAMED = 8
 _PODS_NAMED = 8
-_OUTLOOKS = {"never": ", and will never fit one of today's", "not now": ", and fits none now", "unknown": ""}
+_OUTLOOKS = {
+    "never": ", and will never fit one of the present nodes",
+    "not now": ", and fits none just now",
+    "unknown": "",
+}
 _ByNode = Mapping[str, PodV1]
 """What the report says about one pod, by the node's name."""
 
@@ -59,7 +63,7 @@ def _wait(wait: WaitV1) -> Iterator[str]:
         yield from wrapped(cause, "  ", hanging=4)
     if not wait["causes"]:
         yield from wrapped(wait["scheduler"], "  The scheduler says: ", hanging=4)
-        yield from wrapped("No Event of topo-updater's says that it waits for a NUMA zone.", "  ")
+        yield from wrapped("topo-updater has no Event on it.", "  ")
 
 
 def _moves(moves: MovesV1) -> Iterator[str]:

@@ -20,6 +20,7 @@ from topo_updater.webhook.steering.node_search import NodeSearch
 from topo_updater.webhook.steering.outlook import Outlook
 
 _MAX_NODES_TRIED = 20
+_ABOUT_THE_TERM = "The scheduler reports this as a pod anti-affinity rule, which topo-updater has added."
 
 
 class WaitReporter:
@@ -45,18 +46,22 @@ class WaitReporter:
         self._pass_limiter.acquire()
         self._refusing_nodes.begin_pass()
         self._outlook.begin_pass()
-        passed_over = [
-            pod for pod in self._index.steered_pods() if pod.waiting and pod.waiting.was_passed_over
-        ]
+        passed_over = list(filter(self._is_kept_waiting, self._index.waiting_pods()))
         uids = {pod.uid for pod in passed_over}
         self._reported = {key: period for key, period in self._reported.items() if key[0] in uids}
         self._report(passed_over, WAITING_FOR_ZONE, self._why_it_waits)
         if self._refused_labels.value:
-            denied = [
-                pod for pod in passed_over if pod.waiting and pod.waiting.lacked_room and not pod.steered_to
-            ]
+            denied = [pod for pod in passed_over if pod.has_term and _is_denied(pod)]
             self._report(denied, LABEL_REFUSED, self._why_a_node_stays_open)
         return timings.WAIT_EVENT_RECHECK if passed_over else None
+
+    def _is_kept_waiting(self, pod: WatchedPod) -> bool:
+        assert pod.waiting
+        return pod.waiting.was_passed_over if pod.has_term else self._is_denied_for_long(pod)
+
+    def _is_denied_for_long(self, pod: WatchedPod) -> bool:
+        assert pod.waiting
+        return _is_denied(pod) and self._client.clock.age(pod.waiting.created) > timings.WAIT_EVENT_FOR_DENIED
 
     def _report(
         self, pods: Sequence[WatchedPod], reason: str, message_for: Callable[[WatchedPod], str]
@@ -67,7 +72,7 @@ class WaitReporter:
             period = int(max(0, self._client.clock.age(pod.waiting.created)) // timings.WAIT_EVENT_RENEWAL)
             if self._reported.get((pod.uid, reason)) == period:
                 continue
-            kind = pod.waiting_kind()
+            kind = (pod.waiting_kind(), pod.has_term)
             if kind in nothing_to_say:
                 continue
             if message := message_for(pod):
@@ -92,23 +97,30 @@ class WaitReporter:
         return ""
 
     def _why_it_waits(self, pod: WatchedPod) -> str:
-        """Names a node that only our labels keep from the pod. The text is empty if there is none."""
-        labelled = None if pod.is_shelved else self._index.tally.labelled_nodes(pod.shape.digest)
-        for state in self._refusing_nodes.find(pod, labelled):
+        """Names a node that only we keep from the pod. The text is empty if there is none."""
+        assert pod.waiting
+        names = list(self._index.tally.labelled_nodes(pod.shape.digest)) if pod.has_term else []
+        if self._is_denied_for_long(pod):
+            names.append(pod.waiting.denied_on)
+        pod = self._informers.as_it_asks(pod)
+        for state in self._refusing_nodes.find(pod, None if pod.is_shelved else names):
             assert isinstance(state, NodeState)
             with suppress(UndecidedError):
                 if rejection := state.rejection(pod.requests):
                     cause = why_refused(state, pod.requests, rejection)
-                    return _with_outlook(cause, self._outlook.of(pod, state))
+                    return _with_outlook(cause, self._outlook.of(pod, state), pod)
         return ""
 
 
-def _with_outlook(cause: str, outlook: str) -> str:
-    """The scheduler's own Event speaks of a rule that the owner never wrote."""
-    ending = (
-        f"{outlook} The scheduler reports this as a pod anti-affinity rule, which topo-updater has added."
-    )
-    return f"{printable(cause, MAX_MESSAGE - len(ending) - 5)}. {ending.lstrip()}"
+def _with_outlook(cause: str, outlook: str, pod: WatchedPod) -> str:
+    """The cause is what gets cut, if the Event is too long."""
+    ending = f"{outlook} {_ABOUT_THE_TERM}".strip() if pod.has_term else outlook
+    return f"{printable(cause, MAX_MESSAGE - len(ending) - 5)}. {ending}".strip()
+
+
+def _is_denied(pod: WatchedPod) -> bool:
+    """Whether its last binding was denied for lack of room, and it was sent nowhere else."""
+    return pod.waiting is not None and pod.waiting.lacked_room and not pod.steered_to
 
 
 def _is_open_and_refuses(reading: Reading, pod: WatchedPod) -> bool:
