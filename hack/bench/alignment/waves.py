@@ -69,7 +69,9 @@ def measure(bed: Cluster, workers: list[Worker], run: Run) -> Json:
         figures = _figures(tally, lives(recorder, tally.grants), workers, run)
         lines = (json.loads(line) for replica in replicas for line in replica.log_text().splitlines())
         figures["checks"] = Counter(line["result"] for line in lines if line["event"] == "binding")
-    obstacles = (message.partition(", since ")[2].partition(".")[0] for message in events(bed, "RunsSplit"))
+    obstacles = (
+        message.partition("all the same, since ")[2].partition(".")[0] for message in events(bed, "RunsSplit")
+    )
     return figures | {"causes in the Events": Counter(obstacles)}
 
 

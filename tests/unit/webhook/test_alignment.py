@@ -82,9 +82,10 @@ def test_with_no_such_node_it_runs_split_at_once_and_is_told_why(cluster):
 
 def test_only_as_many_pods_are_sent_as_the_other_node_aligns(cluster):
     cluster.run_pods([gpu_holder("full", 0, 1, 2, 3), gpu_holder("one", 4)], node="other", config=BEST_EFFORT)
+    cluster.run_pods([gpu_holder("l", 0, 1, 2), gpu_holder("r", 4, 5, 6)], node="twin", config=BEST_EFFORT)
     for name in "ab":
         cluster.create(name)
-    assert [cluster.schedule(name) for name in "ab"] == ["steered", "split"]
+    assert [cluster.schedule("a"), cluster.schedule("b", "twin")] == ["steered", "split"]
 
 
 def test_it_is_not_sent_to_room_that_the_scheduler_has_just_given_to_another_pod(cluster):
@@ -100,6 +101,21 @@ def test_it_is_not_sent_to_room_that_the_scheduler_has_just_given_to_another_pod
         return await asyncio.gather(bind("pair", "node", 0), bind("rival", "other", 0.3))
 
     assert run_virtually(cluster.clock, bind_both()) == ["split", "fits"]
+
+
+@pytest.mark.parametrize(("gets_there", "result"), [(True, "split"), (False, "busy")])
+def test_its_room_is_kept_until_it_has_reached_the_other_node(cluster, gets_there, result):
+    cluster.run_pods(
+        [gpu_holder("full", 0, 1, 2, 3), gpu_holder("two", 4, 5)], node="other", config=BEST_EFFORT
+    )
+    cluster.create("first")
+    assert cluster.schedule("first") == "steered"
+    if gets_there:
+        cluster.put_pod(
+            cluster.pods["first"] | {"spec": cluster.pods["first"]["spec"] | {"nodeName": "other"}}
+        )
+    cluster.create("second")
+    assert cluster.schedule("second") == result
 
 
 def test_it_is_denied_twice_at_most(cluster):
@@ -150,7 +166,7 @@ def test_a_pod_that_has_preempted_stays(cluster):
 
 @pytest.mark.parametrize(("alignment", "seconds"), [("preferred", timings.ALIGNMENT_SETTLE), ("none", 0)])
 def test_where_nothing_can_be_refused_a_pod_waits_for_another_only_briefly(cluster, alignment, seconds):
-    cluster.create("single", 1)
+    cluster.create("single", 0, cpus=1)
     cluster.create("pair", 2, alignment)
     assert cluster.bind("single") == ("fits", 0)
     assert cluster.bind("pair")[1] == seconds

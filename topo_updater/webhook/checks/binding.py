@@ -136,12 +136,12 @@ class BindingCheck:
             queued = [self._informers.as_it_asks(other) for other in queue.waiting.values()]
             facts = self._facts(pod, node_name, deadline)._replace(queued=queued)
             step = await loop.run_in_executor(self._model_threads, decide, facts)
-            obstacle = ""
+            other_node = obstacle = ""
             if step.action is Action.SEEK_ALIGNMENT:
                 other_node, obstacle = await self._seek_alignment(facts)
+            if await self._stands(step, facts):
                 if other_node:
                     return Decision("steered", step.decision.detail, other_node)
-            if await self._stands(step, facts):
                 queue.allowed.update(uid for uid in step.companions if uid in queue.waiting)
                 if obstacle:
                     self._inbox.tell_owner(pod, RUNS_SPLIT, why_it_runs_split(step.decision.detail, obstacle))

@@ -27,10 +27,13 @@ from topo_updater.webhook.checks.kept_room import (
     repels_a_nominee,
     takes_room_of_a_former_nominee,
     takes_room_of_a_nominee,
+    takes_totals_of_a_steered_pod,
 )
 from topo_updater.webhook.sentence import why_refused
 from topo_updater.webhook.state.node_state import NodeState
 from topo_updater.webhook.state.pod import WatchedPod
+
+_NOT_REACHED = "it has not reached the aligned room that it was sent to"
 
 
 def is_exempt(pod: WatchedPod) -> bool:
@@ -83,7 +86,7 @@ def _decide_alone(facts: Facts) -> Step:
         return Step(Action.ANSWER, SKIPPED)
     # The scheduler may be trying a binding again that we have allowed before.
     earlier = [change for change in facts.reading.changes if change.short_uid != pod.short_uid]
-    if _awaits_nomination(facts, state):
+    if _awaits_nomination(facts, state) or takes_totals_of_a_steered_pod(pod, facts.reading):
         return Step(Action.WAIT, busy(state.name))
     if earlier:
         step = _record_with_room_to_spare(facts) or _record_among_equals(earlier, facts, state)
@@ -107,7 +110,9 @@ def when_time_is_up(facts: Facts) -> Decision:
     """The decision for a binding that was held for as long as the API server allows."""
     if step := screen(facts):
         return step.decision
-    return busy(facts.node_name) if _is_order_at_stake(facts) else Decision("unknown", "time")
+    if _is_order_at_stake(facts) or takes_totals_of_a_steered_pod(facts.pod, facts.reading):
+        return busy(facts.node_name)
+    return Decision("unknown", "time")
 
 
 def why_it_cannot_move(facts: Facts, tried_nodes: int) -> str:
@@ -116,10 +121,12 @@ def why_it_cannot_move(facts: Facts, tried_nodes: int) -> str:
     assert pod.waiting
     if pod.waiting.is_tied:
         return "it is in a gang, or has a claim that was set up for this node"
-    if pod.waiting.was_to_be_split and (tried_nodes or not pod.steered_to):
-        return "it has not reached the aligned room that it was sent to"
+    if pod.waiting.was_to_be_split and not pod.steered_to:
+        return _NOT_REACHED
     if pod.nominated_node and not pod.steered_to:
         return "it has preempted other pods"
+    if tried_nodes:
+        return _NOT_REACHED
     return "the check has run out of time" if facts.held_for > timings.ALIGNMENT_SEARCH_LATEST else ""
 
 
@@ -217,16 +224,21 @@ def _allow(facts: Facts, state: NodeState, earlier: Sequence[Change]) -> Step:
     if not _may_be_split(facts, state):
         return step
     arriving = [other for other in facts.reading.arriving or () if other.uid != pod.uid]
+    arriving = [other for other in arriving if not _is_sent_away(other, state)]
     ended = state.ended_holders() | {other.short_uid for other in arriving}
     requests = pod.needing_alignment().requests
     with suppress(UndecidedError):
         if rejection := state.rejection_after([other.shape for other in arriving], requests, ended):
             decision = Decision("split", why_refused(state, requests, rejection))
-            # A denied pod gives up its room here. So the room that it is sent to must not be one that the
-            # scheduler has just given to another pod, whose binding we have yet to see.
+            # The scheduler may just have given the aligned room to a pod whose binding we have yet to see.
             has_settled = facts.is_only_waiting_pod or facts.held_for >= timings.ALIGNMENT_SETTLE
             return Step(Action.SEEK_ALIGNMENT if has_settled else Action.WAIT, decision, step.record)
     return step
+
+
+def _is_sent_away(pod: WatchedPod, state: NodeState) -> bool:
+    """Such a pod is in flight here only so that it can come back."""
+    return pod.waiting is not None and pod.waiting.was_to_be_split and pod.waiting.denied_on == state.name
 
 
 def _record_among_equals(earlier: Sequence[Change], facts: Facts, state: NodeState) -> Step | None:

@@ -46,7 +46,7 @@ class Action(Enum):
     CONFIRM = auto()
     """The object is read, since nothing else shows that a denial rests on its current version."""
     SEEK_ALIGNMENT = auto()
-    """The pod is sent to a node that would align it. If there is none, this is like RECORD."""
+    """Like RECORD, but the pod is then sent to a node that would align it, if there is any."""
 
 
 class Step(NamedTuple):

@@ -38,6 +38,22 @@ def takes_room_of_a_former_nominee(pod: WatchedPod, reading: Reading) -> bool:
     )
 
 
+def takes_totals_of_a_steered_pod(pod: WatchedPod, reading: Reading) -> bool:
+    """A pod that we send elsewhere for its alignment stays in flight here, so that it can come back.
+
+    The scheduler counts every other pod in flight, and so leaves the totals for those by itself.
+    """
+    state = reading.state
+    if state is None or state.kind.config.policy != "best-effort":
+        return False
+    unbound = [
+        other
+        for other in reading.arriving or ()
+        if other.waiting and other.uid != pod.uid and other.priority >= pod.priority
+    ]
+    return bool(unbound) and state.totals_take([pod]) and not state.totals_take([pod, *unbound])
+
+
 def protected_nominees(pod: WatchedPod, state: NodeState) -> list[WatchedPod]:
     """The nominees whose room the pod must not take. Of two equal nominees, either may go first."""
     ahead = state.nominees_ahead_of(pod)
