@@ -166,10 +166,13 @@ def test_a_pod_that_has_preempted_stays(cluster):
 
 @pytest.mark.parametrize(("alignment", "seconds"), [("preferred", timings.ALIGNMENT_SETTLE), ("none", 0)])
 def test_where_nothing_can_be_refused_a_pod_waits_for_another_only_briefly(cluster, alignment, seconds):
-    cluster.create("single", 0, cpus=1)
+    cluster.run_pods(
+        [gpu_holder("two", 0, 1), gpu_holder("three", 4, 5, 6)], node="other", config=BEST_EFFORT
+    )
+    cluster.create("single", 1)
     cluster.create("pair", 2, alignment)
-    assert cluster.bind("single") == ("fits", 0)
-    assert cluster.bind("pair")[1] == seconds
+    assert cluster.bind("single", "other") == ("fits", 0)
+    assert cluster.bind("pair", "other")[1] == seconds
 
 
 def test_any_pod_waits_for_one_that_must_be_aligned(cluster):
