@@ -154,7 +154,6 @@ CLAIM_POLL = 10  # while a NodeClaim waits, since its getting older is no event
 BINDING_HOLD = 3  # then the binding is denied; a starved machine has needed most of a second more
 BINDING_CALL = 2  # for a call to the API server, after which the binding is allowed
 ALIGNMENT_HOLD = 0.7  # behind earlier pods, for one that only prefers alignment
-ALIGNMENT_SETTLE = 0.8  # until the bindings that the scheduler has made meanwhile show; above ALIGNMENT_HOLD
 ALIGNMENT_SEARCH = 0.7  # for another node; two denials cost that pod 3 s more
 ALIGNMENT_SEARCH_LATEST = 1.5
 CHECK_POLL = 0.01  # only the first binding in a node's queue looks, and only into memory

@@ -71,7 +71,7 @@ def node_of_kept_room(message: str) -> str:
 
 
 def reserved(node_name: str) -> str:
-    """The denial of a binding that would take a preemptor's room."""
+    """The denial of a binding that would take the room of a preemptor or of a steered pod."""
     return f"the room on {node_name} is kept for a nominated pod; {_TRIED_AGAIN}"
 
 

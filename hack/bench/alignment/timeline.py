@@ -10,6 +10,7 @@ from hack.bench.alignment.records import Grant, zone_size
 from tests.testbed.api import Json, Recorder
 from tests.testbed.worker import CORES, RESERVED_CPUS
 from topo_updater.topology.requests import pod_requests
+from topo_updater.webhook.denials import was_to_be_split
 
 _RACE_SECONDS = 5
 
@@ -32,7 +33,8 @@ class Life:
     millicpus: int
     created: float
     node: str = ""
-    denied: float = math.inf
+    steered: float = math.inf
+    """When the pod was first denied because another node would align it."""
     bound: float = math.inf
     admitted: float = math.inf
     gone: float = math.inf
@@ -48,8 +50,8 @@ def lives(recorder: Recorder, grants: Mapping[str, Sequence[Grant]]) -> dict[str
             millicpus = pod_requests(stored["spec"]).total().get("cpu", 0)
             by_name[name] = Life(name, millicpus, seen_at, grants=grants.get(stored["metadata"]["uid"], ()))
         life = by_name[name]
-        if "topo-updater" in str(stored["status"].get("conditions")):
-            life.denied = min(life.denied, seen_at)
+        if was_to_be_split(str(stored["status"].get("conditions"))):
+            life.steered = min(life.steered, seen_at)
         if node := stored["spec"].get("nodeName"):
             life.node, life.bound = node, min(life.bound, seen_at)
         if stage(stored) == "admitted":

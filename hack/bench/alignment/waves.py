@@ -153,7 +153,7 @@ def _figures(tally: _Tally, pods: dict[str, Life], workers: list[Worker], run: R
         for size in sorted(set(tally.gpus.values()))
     }
     at_once = [pod for pod in admitted if not waves_waited[pod.name]]
-    denied = [pod for pod in pods.values() if pod.denied < math.inf]
+    steered = [pod for pod in pods.values() if pod.steered < math.inf]
     return {
         "admitted": len(admitted),
         "split": len(split),
@@ -162,6 +162,6 @@ def _figures(tally: _Tally, pods: dict[str, Life], workers: list[Worker], run: R
         "GPUs held, %": round(100 * statistics.mean(tally.held_shares), 1),
         "waves waited and pods, by GPUs": {size: [sum(waits), len(waits)] for size, waits in by_size.items()},
         "seconds to start": spread([pod.admitted - pod.created for pod in at_once]),
-        "seconds from a denial": spread([min(pod.bound, pod.gone) - pod.denied for pod in denied]),
+        "seconds lost by steering": spread([min(pod.bound, pod.gone) - pod.steered for pod in steered]),
         "when it was split": Counter(why_split(pod, admitted, nodes, zones) for pod in split),
     }

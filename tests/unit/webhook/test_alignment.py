@@ -1,6 +1,5 @@
 """Alignment under best-effort, with the checks and the reconcilers in virtual time."""
 
-import asyncio
 from dataclasses import replace
 
 import pytest
@@ -88,22 +87,7 @@ def test_only_as_many_pods_are_sent_as_the_other_node_aligns(cluster):
     assert [cluster.schedule("a"), cluster.schedule("b", "twin")] == ["steered", "split"]
 
 
-def test_it_is_not_sent_to_room_that_the_scheduler_has_just_given_to_another_pod(cluster):
-    cluster.run_pods([gpu_holder("full", 0, 1, 2, 3)], node="other", config=BEST_EFFORT)
-    for name, gpus in (("pair", 2), ("rival", 4)):
-        cluster.create(name, gpus)
-
-    async def bind(name, node, after):
-        await asyncio.sleep(after)
-        return (await cluster.check.check(Binding("default", name, name, node))).result
-
-    async def bind_both():
-        return await asyncio.gather(bind("pair", "node", 0), bind("rival", "other", 0.3))
-
-    assert run_virtually(cluster.clock, bind_both()) == ["split", "fits"]
-
-
-@pytest.mark.parametrize(("gets_there", "result"), [(True, "split"), (False, "busy")])
+@pytest.mark.parametrize(("gets_there", "result"), [(True, "split"), (False, "reserved")])
 def test_its_room_is_kept_until_it_has_reached_the_other_node(cluster, gets_there, result):
     cluster.run_pods(
         [gpu_holder("full", 0, 1, 2, 3), gpu_holder("two", 4, 5)], node="other", config=BEST_EFFORT
@@ -164,7 +148,7 @@ def test_a_pod_that_has_preempted_stays(cluster):
     assert cluster.schedule("pair") == "split"
 
 
-@pytest.mark.parametrize(("alignment", "seconds"), [("preferred", timings.ALIGNMENT_SETTLE), ("none", 0)])
+@pytest.mark.parametrize(("alignment", "seconds"), [("preferred", timings.ALIGNMENT_HOLD), ("none", 0)])
 def test_where_nothing_can_be_refused_a_pod_waits_for_another_only_briefly(cluster, alignment, seconds):
     cluster.run_pods(
         [gpu_holder("two", 0, 1), gpu_holder("three", 4, 5, 6)], node="other", config=BEST_EFFORT

@@ -214,7 +214,6 @@ class BindingCheck:
             prefers_alignment=alignment is Alignment.PREFERRED
             and bool(pod.waiting)
             and not pod.requests.must_be_aligned,
-            is_only_waiting_pod=self._index.count_unbound_pods() <= 1,
             held_for=now - (deadline - timings.BINDING_HOLD),
         )
 

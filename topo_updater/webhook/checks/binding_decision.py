@@ -84,9 +84,12 @@ def _decide_alone(facts: Facts) -> Step:
         return Step(Action.ANSWER, Decision("reserved", denials.reserved(state.name)))
     if not state.taken_by(pod.shape):
         return Step(Action.ANSWER, SKIPPED)
+    if takes_totals_of_a_steered_pod(pod, facts.reading):
+        # While a binding is held, the scheduler counts that room as taken, and the steered pod cannot return.
+        return Step(Action.ANSWER, Decision("reserved", denials.reserved(state.name)))
     # The scheduler may be trying a binding again that we have allowed before.
     earlier = [change for change in facts.reading.changes if change.short_uid != pod.short_uid]
-    if _awaits_nomination(facts, state) or takes_totals_of_a_steered_pod(pod, facts.reading):
+    if _awaits_nomination(facts, state):
         return Step(Action.WAIT, busy(state.name))
     if earlier:
         step = _record_with_room_to_spare(facts) or _record_among_equals(earlier, facts, state)
@@ -110,9 +113,7 @@ def when_time_is_up(facts: Facts) -> Decision:
     """The decision for a binding that was held for as long as the API server allows."""
     if step := screen(facts):
         return step.decision
-    if _is_order_at_stake(facts) or takes_totals_of_a_steered_pod(facts.pod, facts.reading):
-        return busy(facts.node_name)
-    return Decision("unknown", "time")
+    return busy(facts.node_name) if _is_order_at_stake(facts) else Decision("unknown", "time")
 
 
 def why_it_cannot_move(facts: Facts, tried_nodes: int) -> str:
@@ -230,9 +231,7 @@ def _allow(facts: Facts, state: NodeState, earlier: Sequence[Change]) -> Step:
     with suppress(UndecidedError):
         if rejection := state.rejection_after([other.shape for other in arriving], requests, ended):
             decision = Decision("split", why_refused(state, requests, rejection))
-            # The scheduler may just have given the aligned room to a pod whose binding we have yet to see.
-            has_settled = facts.is_only_waiting_pod or facts.held_for >= timings.ALIGNMENT_SETTLE
-            return Step(Action.SEEK_ALIGNMENT if has_settled else Action.WAIT, decision, step.record)
+            return Step(Action.SEEK_ALIGNMENT, decision, step.record)
     return step
 
 

@@ -76,6 +76,5 @@ class Facts(NamedTuple):
     """The seconds since a binding first waited for this Node's first object."""
     prefers_alignment: bool = False
     held_for: float = 0
-    is_only_waiting_pod: bool = True
     queued: Sequence[WatchedPod] = ()
     """The pods whose bindings to this node wait behind this one."""

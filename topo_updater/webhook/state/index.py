@@ -159,10 +159,6 @@ class ClusterIndex:
             entry = self._nodes.get(name)
             return [*entry.pods.values(), *entry.finished.values()] if entry else []
 
-    def count_unbound_pods(self) -> int:
-        """The number of pods that have no node."""
-        return len(self._unbound)
-
     def waiting_pods(self) -> list[WatchedPod]:
         """The pods that wait for one of our schedulers."""
         return [pod for pod in self.pods_on(NO_NODE) if pod.waiting]
