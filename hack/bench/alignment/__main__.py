@@ -14,7 +14,12 @@ from tests.testbed.pods import GPU
 from tests.testbed.waiting import until
 from tests.testbed.worker import Worker, cluster_for_workers, start_workers
 
-WAYS = ("best-effort", "preferred", "required", "restricted")
+WAYS_BY_POLICY = {
+    "none": ("none",),
+    "best-effort": ("best-effort", "preferred", "required"),
+    "restricted": ("restricted",),
+}
+WAYS = [way for ways in WAYS_BY_POLICY.values() for way in ways]
 
 
 def _pack_gpus(bed: Cluster) -> None:
@@ -44,7 +49,7 @@ def _start_nodes(stack: ExitStack, bed: Cluster, zones: int, **kubelet: str) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--way", choices=WAYS, nargs="+", default=list(WAYS))
+    parser.add_argument("--way", choices=WAYS, nargs="+", default=WAYS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--loads", type=float, nargs="+", default=[0.7, 1.25], help="above 1 for a backlog")
     parser.add_argument("--waves", type=int, default=6)
@@ -56,8 +61,8 @@ def main() -> None:
     if reason := why_no_kubelet():
         sys.exit(reason)
     setting = {"pack": options.pack, "zones": options.zones, "memory manager": options.memory_manager}
-    for policy in ("best-effort", "restricted"):
-        ways = [way for way in options.way if (way == "restricted") == (policy == "restricted")]
+    for policy, its_ways in WAYS_BY_POLICY.items():
+        ways = [way for way in options.way if way in its_ways]
         if not ways:
             continue
         with cluster_for_workers() as bed, ExitStack() as stack:

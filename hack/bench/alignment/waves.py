@@ -59,7 +59,7 @@ def measure(bed: Cluster, workers: list[Worker], run: Run) -> Json:
     bed.api.delete("/api/v1/namespaces/default/events")
     with ExitStack() as stack:
         replicas: Sequence[Exporter] = ()
-        if run.way != "best-effort":
+        if run.way not in ("none", "best-effort"):
             flags = ["--alignment=required"] if run.way == "required" else []
             replicas = stack.enter_context(Webhooks(bed, flags=flags)).replicas
         time.sleep(1)  # for the API server to see the configurations come or go

@@ -89,6 +89,18 @@ def test_a_binding_waits_until_the_object_shows_the_earlier_pod(bench):
     assert bench.bind("three", meanwhile=(1, lambda: bench.admit("pair", 4, 5))) == ("fits", 1)
 
 
+def test_a_later_record_does_not_prolong_the_wait_for_a_pod_that_is_gone(bench):
+    bench.run_pods([RESIDENT])
+    for name in ("gone", "twin"):
+        bench.put_pod(waiting_pod(name, 1))
+    bench.bind("gone")
+    bench.delete_pod("gone")
+    bench.clock.sleep(timings.BINDING_STORED_WAIT - 1)
+    assert bench.bind("twin") == ("fits", 0)
+    bench.admit("twin", 3)
+    assert bench.bind("three") == ("fits", pytest.approx(1, abs=0.1))
+
+
 def test_it_is_denied_when_its_time_runs_out(bench):
     bench.run_pods([RESIDENT])
     bench.bind("pair")

@@ -93,6 +93,8 @@ class NodeEntry:
     """Pods that the object has shown earlier, and shows no longer."""
     recorded_at: float = 0
     """When we first saw the object's record of the pods in flight."""
+    first_recorded_at: dict[str, float] = field(default_factory=dict)
+    """The same for each pod of that record, by its short UID. A record carries over the earlier one's pods."""
     preempted_at: float = -math.inf
     victim_seen_at: float = -math.inf
     """When a victim last changed, which includes its end."""
@@ -126,12 +128,12 @@ class NodeEntry:
         if not (before and published):
             self.answers = Answers()
             # A record that we find at our start is most likely an old one.
-            self.recorded_at = now - timings.BINDING_STORED_WAIT / 2
+            self._note_record(now - timings.BINDING_STORED_WAIT / 2)
             return
         if before.topology != published.topology:
             self.answers = Answers()
         if before.in_flight != published.in_flight:
-            self.recorded_at = now
+            self._note_record(now)
         ever_shown = self.released_uids.union(before.holdings)
         still_expected = {*self.pods, *published.in_flight.short_uids}
         self.released_uids = (ever_shown & still_expected).difference(published.holdings)
@@ -251,8 +253,11 @@ class NodeEntry:
             if uid in self.published.holdings or uid in self.released_uids:
                 continue
             pod = find_pod(uid)
-            # A pod that we do not know may be one that our watch has yet to bring.
-            if pod is None or not (pod.node_name or pod.terminating or pod.finished):
+            if pod is None:  # our watch may have yet to bring it
+                is_on_its_way = now - self.first_recorded_at[uid] <= timings.BINDING_STORED_WAIT
+            else:
+                is_on_its_way = not (pod.node_name or pod.terminating or pod.finished)
+            if is_on_its_way:
                 yield Change(uid, Stage.BINDING, record.digest)
 
     def _as_holder(self, pod: WatchedPod | None) -> object:
@@ -260,6 +265,11 @@ class NodeEntry:
         if not (pod and self.published and pod.short_uid in self.published.holdings):
             return None
         return pod.uid, pod.finished, pod.is_preempted, pod.stays_on_node, pod.start_time
+
+    def _note_record(self, seen_at: float) -> None:
+        uids = self.published.in_flight.short_uids if self.published else ()
+        self.recorded_at = seen_at
+        self.first_recorded_at = {uid: self.first_recorded_at.get(uid, seen_at) for uid in uids}
 
     def _note_staleness(self, now: float) -> None:
         """A daemon that crashes again soon after its start does not begin the wait for it anew."""
