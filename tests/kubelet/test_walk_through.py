@@ -1,13 +1,12 @@
-"""The commands of plan.md, as they are written, take a real node from `none` to aligned pods and back."""
+"""The commands of the README and plan.md take a real node from `none` to aligned pods and back."""
 
 import re
 
 import pytest
 
-from tests.support.daemon_pod import IMAGE, run_helm
+from tests.support.daemon_pod import IMAGE
 from tests.testbed.api import NODE, PODS
 from tests.testbed.cluster import Cluster
-from tests.testbed.control_plane import MANIFESTS
 from tests.testbed.exporter import TOPO_UPDATER
 from tests.testbed.image import build_image
 from tests.testbed.plugin import Plugin
@@ -19,11 +18,13 @@ pytestmark = pytest.mark.long
 GPUS = {f"gpu-{index}": [index // 4] for index in range(8)}
 
 
-def follow(bed, heading):
+def follow(bed, heading, page="docs/plan.md"):
     """Runs the commands under a heading, and returns what they print."""
-    section = (REPO / "docs/plan.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    section = (REPO / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
     script = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```$", section))
-    assert script
+    # The test bed has the image and the commands already, and `make` would run this test.
+    script = re.sub(r"(?m)^(docker|pipx|make) .*", "", script)
+    assert script.strip()
     path = f"{TOPO_UPDATER.parent}:{helm().parent}:{bed.launcher.environment['PATH']}"
     environment = {"PATH": path, "KUBECONFIG": str(bed.admin_kubeconfig)}
     return bed.launcher.run("sh", "-ec", f'cd "$0"\n{script}', REPO, env=environment).stdout
@@ -31,7 +32,7 @@ def follow(bed, heading):
 
 @pytest.fixture
 def bed(root):
-    archive = build_image(f"docker.io/library/{IMAGE}")
+    archive = build_image(f"registry.example/{IMAGE}")
     # Helm reads a hook's log through kubelet, for which the test bed's API server has no certificate.
     made = Cluster(
         topologyManagerPolicy="none",
@@ -44,10 +45,6 @@ def bed(root):
         made.load_image(archive)
         made.kubectl("label", "node", NODE, "pool=gpu")
         made.kubectl("create", "namespace", "ml")
-        values = ("--set=image.pullPolicy=Never", "--set=webhook.replicas=1")
-        run_helm(
-            made, "install", "topo-updater", MANIFESTS / "chart", "--create-namespace", "--wait", *values
-        )
         yield made
         print(made.kubectl("get", "events,pods", "-A"))
         for log in (made.folder / "var/log/pods").glob("*webhook*/*/*.log"):
@@ -61,6 +58,12 @@ def test_from_none_to_aligned_pods_and_back(bed):
         bed.api.call("POST", PODS, unbound(pod(name, limits(gpu=2))))
         until_equal(lambda: bed.phase(name), "Running")
         return f"pod/{name}" in bed.kubectl("get", "events", f"--field-selector=reason={reason}")
+
+    with Plugin(bed.kubelet_dir, GPU, GPUS):
+        until_equal(lambda: bed.api.allocatable(GPU), "8")
+        bed.run_pod(pod("unaligned", limits(gpu=3)))
+        assert "Recommended: best-effort" in follow(bed, "Install", "README.md")
+        bed.remove_pods("unaligned")
 
     bed.reconfigure_kubelet(topologyManagerPolicy="best-effort")
     with Plugin(bed.kubelet_dir, GPU, GPUS):
@@ -80,3 +83,6 @@ def test_from_none_to_aligned_pods_and_back(bed):
 
         follow(bed, "Going back")
         assert not bed.kubectl("get", "validatingwebhookconfigurations", "-oname")
+        bed.reconfigure_kubelet(topologyManagerPolicy="none")
+        until(lambda: re.search(r" none\b.* ok", follow(bed, "2. Set best-effort")))
+        assert [bed.phase(name) for name in ("first", "second", "pair")] == ["Running"] * 3

@@ -95,9 +95,18 @@ def _has_room(pod: Life, neighbours: Sequence[Life], zones: int) -> bool:
     taken = Counter({("cpu", 0): len(RESERVED_CPUS)})
     for grant in (grant for other in neighbours for grant in _lasting(other)):
         taken.update({(grant.resource, zone): grant.amount for zone in grant.zones})
+    candidates = list(range(zones))
+    for grant in pod.grants:
+        if grant not in _lasting(
+            pod
+        ):  # an init container takes the first zone with room, and ties the pod to it
+            size = zone_size(grant.resource, zones)
+            candidates = [zone for zone in candidates if taken[grant.resource, zone] + grant.amount <= size][
+                :1
+            ]
     return any(
         all(taken[name, zone] + amount <= zone_size(name, zones) for name, amount in needed.items())
-        for zone in range(zones)
+        for zone in candidates
     )
 
 

@@ -125,7 +125,7 @@ def why_it_cannot_move(facts: Facts, tried_nodes: int) -> str:
     if pod.waiting.was_to_be_split and not pod.steered_to:
         return _NOT_REACHED
     if pod.nominated_node and not pod.steered_to:
-        return "it has preempted other pods"
+        return "it is nominated for a node, and may have preempted other pods there"
     if tried_nodes:
         return _NOT_REACHED
     return "the check has run out of time" if facts.held_for > timings.ALIGNMENT_SEARCH_LATEST else ""

@@ -94,7 +94,7 @@ class NodeEntry:
     recorded_at: float = 0
     """When we first saw the object's record of the pods in flight."""
     first_recorded_at: dict[str, float] = field(default_factory=dict)
-    """The same for each pod of that record, by its short UID. A record carries over the earlier one's pods."""
+    """The same for each of its pods, by short UID. A record carries over the earlier one's pods."""
     preempted_at: float = -math.inf
     victim_seen_at: float = -math.inf
     """When a victim last changed, which includes its end."""
