@@ -11,6 +11,7 @@ from tests.testbed.pods import limits, pod, unbound
 from tests.unit.webhook.test_binding_check import Bench
 from topo_updater.admission.alignment import ALIGNMENT_LABEL, Alignment
 from topo_updater.runtime import timings
+from topo_updater.webhook import denials
 from topo_updater.webhook.checks.binding import Binding
 from topo_updater.webhook.checks.eviction import Eviction, EvictionCheck
 from topo_updater.webhook.checks.mutation import patch_for_new_pod
@@ -102,12 +103,21 @@ def test_its_room_is_kept_until_it_has_reached_the_other_node(cluster, gets_ther
     assert cluster.schedule("second") == result
 
 
-def test_it_is_denied_twice_at_most(cluster):
+def test_it_is_denied_once_at_most(cluster):
     for number in range(5):
         cluster.add_empty(f"other-{number}")
     cluster.create("pair")
-    assert [cluster.schedule("pair") for _ in range(3)] == ["steered", "steered", "split"]
-    assert len(set(cluster.nominations)) == 2
+    assert [cluster.schedule("pair") for _ in range(2)] == ["steered", "split"]
+
+
+def test_after_a_denial_for_another_cause_it_is_nominated_for_a_node_that_aligns_it(cluster):
+    cluster.run_pods([gpu_holder("l", 0), gpu_holder("r", 4)], node="roomy", config=BEST_EFFORT)
+    cluster.run_pods([gpu_holder("full", 0, 1, 2, 3)], node="tight", config=BEST_EFFORT)
+    cluster.create("four", 4)
+    cluster.fail_binding("four", denials.reserved("node"))
+    cluster.world.run(0.1)
+    assert cluster.nominations == ["tight"]
+    assert cluster.schedule("four", "roomy") == "split"
 
 
 def test_it_is_denied_only_once_if_it_cannot_be_nominated(cluster):

@@ -33,8 +33,6 @@ from topo_updater.webhook.sentence import why_refused
 from topo_updater.webhook.state.node_state import NodeState
 from topo_updater.webhook.state.pod import WatchedPod
 
-_NOT_REACHED = "it has not reached the aligned room that it was sent to"
-
 
 def is_exempt(pod: WatchedPod) -> bool:
     """Whether the pod's binding is none of our business, on any node."""
@@ -122,12 +120,12 @@ def why_it_cannot_move(facts: Facts, tried_nodes: int) -> str:
     assert pod.waiting
     if pod.waiting.is_tied:
         return "it is in a gang, or has a claim that was set up for this node"
-    if pod.waiting.was_to_be_split and not pod.steered_to:
-        return _NOT_REACHED
-    if pod.nominated_node and not pod.steered_to:
+    if pod.waiting.was_to_be_split or tried_nodes:
+        return "it has not reached the aligned room that it was sent to"
+    if pod.waiting.denied_on:  # the scheduler's second back-off would make the pod over 5 s late
+        return "an earlier binding of it was denied"
+    if pod.nominated_node:
         return "it is nominated for a node, and may have preempted other pods there"
-    if tried_nodes:
-        return _NOT_REACHED
     return "the check has run out of time" if facts.held_for > timings.ALIGNMENT_SEARCH_LATEST else ""
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import structlog
 
+from topo_updater.admission.alignment import Alignment
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.problems import explain_error
 from topo_updater.findings import Finding
@@ -78,7 +79,7 @@ class Nominator:
         """The binding check names the node in its denial. So every replica knows of the choice."""
         for pod, node_name, answer in self._inbox.questions.take_all():
             if answer.set_running_or_notify_cancel():
-                chosen = self._choice.choose_aligning(pod, [node_name, *filter(None, [pod.steered_to])])
+                chosen = self._choice.choose_aligning(pod, [node_name])
                 if chosen:
                     self._choice.note_sent(pod, chosen)
                 answer.set_result(chosen)
@@ -122,7 +123,19 @@ class Nominator:
             return self._choice.choose_aligning(pod, [pod.waiting.denied_on])
         if kept and (totals := self._index.read(kept).totals) and totals.preempted_uids():
             return ""  # the pod waits there for the end of its victims
-        return self._choice.choose(pod, tried)
+        aligning = self._choice.choose_aligning(pod, tried) if self._may_run_split(pod) else ""
+        return aligning or self._choice.choose(pod, tried)
+
+    def _may_run_split(self, pod: WatchedPod) -> bool:
+        """A pod that prefers alignment is not denied for it after another denial, so this choice is its last."""
+        assert pod.waiting
+        state = self._index.read(pod.waiting.denied_on).state
+        alignment, _ = self._informers.alignment_of(pod.namespace, pod.labels)
+        return (
+            alignment is Alignment.PREFERRED
+            and state is not None
+            and state.kind.config.policy == "best-effort"
+        )
 
     def _write(self, pod: WatchedPod, node_name: str) -> bool:
         """An empty name takes the nomination back. Returns False for a failure."""
