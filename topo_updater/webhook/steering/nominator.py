@@ -127,7 +127,7 @@ class Nominator:
         return aligning or self._choice.choose(pod, tried)
 
     def _may_run_split(self, pod: WatchedPod) -> bool:
-        """A pod that prefers alignment is not denied for it after another denial, so this choice is its last."""
+        """A pod that prefers alignment gets no second denial for it, so this choice has to align it."""
         assert pod.waiting
         state = self._index.read(pod.waiting.denied_on).state
         alignment, _ = self._informers.alignment_of(pod.namespace, pod.labels)
