@@ -34,8 +34,9 @@ def test_the_cause_outlasts_the_neighbours_and_needs_only_the_pods_namespace(nod
     for name in ("trainer", "server"):
         bed.run_pod(pod(name, limits(gpu=3)))
     assert bed.verdict(pod("next", limits(gpu=2))) == "TopologyAffinityError"
+    bed.api.call("POST", PODS, unbound(pod("waiting", limits(gpu=2)), "nobody"))
     until_equal(lambda: topo("nodes").stdout, in_docs("nodes"))
-    bed.remove_pods("trainer", "server")
+    bed.remove_pods("trainer", "server", "waiting")
     cause = f"Free then: node-0 1 {GPU}; node-1 1 {GPU}. Held by: trainer (3), server (3)"
     until(lambda: cause in bed.kubectl("describe", "pod", "next"))
     assert daemon.metric('topo_updater_refusals_total{reason="TopologyAffinityError"}') == 1
