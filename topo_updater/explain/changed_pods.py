@@ -81,13 +81,17 @@ def unpinned_pods(requests: PodRequests, rejection: Rejection) -> Iterator[PodRe
     """The pod with CPUs that are not whole: in the refused container, and in all of them."""
     if "cpu" not in rejection.wanted or requests.pod_level:
         return
-    pinned = {one.name for one in requests.containers if exclusive_cpus(one.amounts.get("cpu", 0))}
+    pinned = {
+        container.name for container in requests.containers if exclusive_cpus(container.amounts.get("cpu", 0))
+    }
     for names in dict.fromkeys([frozenset(pinned & {rejection.container}), frozenset(pinned)]):
         containers = tuple(
-            replace(one, amounts={**one.amounts, "cpu": one.amounts["cpu"] - _LESS_THAN_WHOLE})
-            if one.name in names
-            else one
-            for one in requests.containers
+            replace(
+                container, amounts={**container.amounts, "cpu": container.amounts["cpu"] - _LESS_THAN_WHOLE}
+            )
+            if container.name in names
+            else container
+            for container in requests.containers
         )
         if names:
             yield replace(requests, containers=containers)

@@ -53,7 +53,7 @@ def _has_unchecked_filters(pod: pods.Pod) -> bool:
         return True
     if pods.has_claims_of_its_own(pod) or pods.volume_claim_names(pod):
         return True
-    if any(port.get("hostPort") for one in spec["containers"] for port in one.get("ports") or ()):
+    if any(port.get("hostPort") for container in spec["containers"] for port in container.get("ports") or ()):
         return True
     if any(
         rule["whenUnsatisfiable"] == "DoNotSchedule" for rule in spec.get("topologySpreadConstraints") or ()

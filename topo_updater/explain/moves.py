@@ -129,7 +129,9 @@ class MoveSearch:
             if coming and not self._fits(assessor, node):
                 continue
             there = self._pods_on(name)
-            if there is not None and not any(repel_each_other(pod.stored, one) for one in (*there, *coming)):
+            if there is not None and not any(
+                repel_each_other(pod.stored, other) for other in (*there, *coming)
+            ):
                 yield name
 
     def _may_come_back(self, pod: MovablePod, source: Source, moved: Sequence[MovablePod]) -> bool:
