@@ -30,6 +30,7 @@ class Bench(Rig):
     def __init__(self):
         super().__init__()
         self.run_pods(FULL, {"big-0": 1, "big-1": 2})
+        self.clock.sleep(1)  # the object is no news any more
         self.check = EvictionCheck(self.informers, self.demands, None)
 
     def wait(self, name, gpus, priority=5, status=None, **spec):
@@ -304,6 +305,30 @@ def test_of_two_tries_that_both_look_right_only_one_gets_its_victim(bench):
     bench.wait("urgent", 2, status={"nominatedNodeName": "other"})
     bench.set_status("urgent", **NOMINATED)
     assert bench.evict("big-1", meanwhile=(0.1, lambda: bench.preempt("left"))) == "in-vain"
+
+
+@pytest.mark.parametrize(
+    ("other", "held"), [("a-node", timings.EVICTION_YIELD), ("other", timings.EVICTION_OTHER_TRY)]
+)
+def test_of_two_tries_that_are_judged_at_once_the_first_node_by_name_goes_first(bench, other, held):
+    bench.run_pods([gpu_holder("left", 0, 1, 2, 3), gpu_holder("right", 4, 5, 6, 7)], node=other)
+    bench.wait("urgent", 2, status={"nominatedNodeName": other})
+    bench.set_status("urgent", **NOMINATED)
+    assert (bench.evict("big-1"), bench.held) == ("allowed", held)
+
+
+def test_a_nomination_that_comes_back_late_in_a_hold_does_not_free_the_victim_at_once(bench):
+    bench.run_pods([gpu_holder("left", 0, 1, 2, 3), gpu_holder("right", 4, 5, 6, 7)], node="a-node")
+    bench.wait("urgent", 2, status={"nominatedNodeName": "a-node"})
+    assert bench.evict("big-1", meanwhile=(0.4, lambda: bench.set_status("urgent", **NOMINATED))) == "allowed"
+    assert bench.held == 0.4 + timings.EVICTION_YIELD
+
+
+def test_a_victim_waits_for_the_bindings_that_the_same_object_sets_free(bench):
+    bench.wait("urgent", 2, status=NOMINATED)
+    bench.delete_pod("small-1")
+    assert bench.evict("big-0", meanwhile=(0.5, lambda: bench.publish(*FULL[:3]))) == "allowed"
+    assert bench.held == 0.5 + timings.EVICTION_AFTER_OBJECT
 
 
 def test_a_hopeless_pods_try_gets_no_victim_although_it_has_moved_on_and_another_claims_the_node(bench):

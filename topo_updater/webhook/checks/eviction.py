@@ -107,5 +107,6 @@ class EvictionCheck:
             freed_nodes=self._index.nodes_freed_since(asked_at - timings.LABELS_SEEN),
             busy_nodes=self._index.nodes_bound_to_since(asked_at - timings.EVICTION_HELD_BINDING),
             nodes_left_by=self._index.nodes_left_by,
+            times_of_leaving=self._index.times_of_leaving,
             put_off_for=lambda uid: self._put_off.age((victim.node_name, uid), asked_at),
         )

@@ -98,10 +98,26 @@ def decide(facts: Facts) -> Decision:
 def _time_to_settle(opinions: _Opinions, state: NodeState, facts: Facts) -> float:
     """For how long an eviction that looks right is held, since our watch may be about to show otherwise."""
     needing = opinions.of_claimants(Opinion.NEEDED)
-    if not needing:
-        return timings.EVICTION_SETTLE
-    has_tried_elsewhere = any(facts.nodes_left_by(pod.uid) for pod in needing)
-    return timings.EVICTION_OTHER_TRY if has_tried_elsewhere and not state.preempted_uids() else 0
+    holds = [0 if needing else timings.EVICTION_SETTLE]
+    if not state.preempted_uids():  # once one victim is gone, the others must follow
+        # A binding that we hold wakes up for the same object, and may take the room that the victim leaves.
+        holds.append(facts.reading.caught_up_at + timings.EVICTION_AFTER_OBJECT - facts.asked_at)
+        holds += [_time_for_other_tries(pod, state.name, facts) for pod in needing]
+    return min(max(holds), timings.EVICTION_LONGEST_HOLD)
+
+
+def _time_for_other_tries(pod: WatchedPod, node_name: str, facts: Facts) -> float:
+    """For how long a victim is held, so that a victim of the pod's try on another node shows first.
+
+    The nomination may go back and forth while both tries are under way, and two replicas may judge them. If
+    each waited alike, both would be allowed at once, or neither ever. So the node whose name comes first
+    waits briefly, and the other waits until the pod has stayed away from that one for a while.
+    """
+    left_at = facts.times_of_leaving(pod.uid)
+    yielding = [
+        at + timings.EVICTION_YIELD - facts.asked_at for name, at in left_at.items() if name < node_name
+    ]
+    return max([timings.EVICTION_OTHER_TRY, *yielding]) if left_at else 0
 
 
 def _after_objection(opinions: _Opinions, state: NodeState, facts: Facts) -> Decision:

@@ -1,7 +1,7 @@
 """What an eviction would mean if one certain pod were the preemptor. eviction_decision.py weighs these."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -48,6 +48,8 @@ class Facts(NamedTuple):
     """The nodes on which the scheduler may have counted a pod whose binding we hold or have denied."""
     nodes_left_by: Callable[[str], Sequence[Reading]]
     """Given a waiting pod's UID, the nodes that it has claimed earlier."""
+    times_of_leaving: Callable[[str], Mapping[str, float]]
+    """Given the same UID, when the pod has last left each of those nodes."""
     put_off_for: Callable[[str], float]
     """Given a pod's UID, the seconds for which we have been putting off its evictions on this node."""
 

@@ -3,8 +3,9 @@
 import threading
 from bisect import bisect_right, insort
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
+from itertools import islice
 
 from topo_updater.admission.node_kind import NodeKind
 from topo_updater.admission.shape import Shape
@@ -38,8 +39,8 @@ class ClusterIndex:
         self._pods: dict[str, WatchedPod] = {}
         self._unbound: dict[str, WatchedPod] = {}
         self._by_short_uid: dict[str, WatchedPod] = {}
-        self._left_nodes: dict[str, tuple[str, ...]] = {}
-        """By a waiting pod's UID, the last few nodes that it has claimed and left again."""
+        self._left_nodes: dict[str, Mapping[str, float]] = {}
+        """By a waiting pod's UID, the last few nodes that it has claimed and left again, with the time."""
         self._freed: deque[tuple[float, str]] = deque(maxlen=_MAX_RECENT_NODES)
         """When and on which node the last pods have ended or lost a label."""
         self._bound_to: deque[tuple[float, str]] = deque(maxlen=_MAX_RECENT_NODES)
@@ -117,8 +118,12 @@ class ClusterIndex:
 
     def names_of_nodes_left_by(self, uid: str) -> tuple[str, ...]:
         """The last few nodes that a waiting pod has claimed and left again. The latest comes first."""
+        return tuple(self.times_of_leaving(uid))
+
+    def times_of_leaving(self, uid: str) -> Mapping[str, float]:
+        """When the pod has last left each of those nodes."""
         with self._lock:
-            return self._left_nodes.get(uid, ())
+            return self._left_nodes.get(uid, {})
 
     def nodes_left_by(self, uid: str) -> list[Reading]:
         """What is known of those nodes now."""
@@ -245,8 +250,10 @@ class ClusterIndex:
         if not (pod and pod.waiting and pod.uid == before.uid):
             self._left_nodes.pop(before.uid, None)
         elif before.claimed_node not in (NO_NODE, pod.claimed_node):
-            names = (before.claimed_node, *self._left_nodes.get(pod.uid, ()))
-            self._left_nodes[pod.uid] = tuple(dict.fromkeys(names))[:_MAX_LEFT_NODES]
+            latest = {before.claimed_node: self._clock.now()}
+            # The first operand gives the order, and the last one the time.
+            left_at = latest | dict(self._left_nodes.get(pod.uid, {})) | latest
+            self._left_nodes[pod.uid] = dict(islice(left_at.items(), _MAX_LEFT_NODES))
 
     def _count_node(self, name: str, before: ApiNode | None, node: ApiNode | None) -> None:
         for resource in _extended_resources(before):

@@ -42,6 +42,10 @@ class Reading(NamedTuple):
     """Whether the object has gone stale only lately, as when its daemon is replaced or kubelet restarts."""
     preempted_at: float = -math.inf
     """When the scheduler last marked a victim here."""
+    victim_seen_at: float = -math.inf
+    """When a victim here last changed, which includes its end."""
+    caught_up_at: float = -math.inf
+    """When the object last ceased to be behind."""
     relabelled_at: Mapping[str, float] = _NO_TIMES
     """By digest, when a shape's label was last added or removed here, if that was a moment ago."""
     arriving: Sequence[WatchedPod] | None = None
@@ -110,6 +114,7 @@ class NodeEntry:
     last_stale_at: float = -math.inf
     """Both times are for an object that is stale for another cause than its lag."""
     unshown_since: Mapping[Change, float] = field(default_factory=lambda: _NO_LAG)
+    caught_up_at: float = -math.inf
 
     @property
     def is_empty(self) -> bool:
@@ -193,6 +198,8 @@ class NodeEntry:
         if belief.standing is Standing.STALE:
             self._note_staleness(now)
         since = {change: self.unshown_since.get(change, now) for change in belief.changes}
+        if self.unshown_since and not since:
+            self.caught_up_at = now
         self.unshown_since = since or _NO_LAG
 
         parts = (self.name, self.node, self.pods, self.claimants, self.has_own_hostname)
@@ -226,6 +233,8 @@ class NodeEntry:
             changes=changes,
             awaits_daemon=awaits_daemon,
             preempted_at=self.preempted_at,
+            victim_seen_at=self.victim_seen_at,
+            caught_up_at=self.caught_up_at,
             relabelled_at=self.relabelled_at,
             arriving=arriving,
             former_nominees=self._former_nominees(now, find_pod) if self.left_at else (),
