@@ -164,6 +164,23 @@ def test_a_pod_without_the_term_is_let_through_in_the_end(bench):
     assert bench.bind("old")[0] == "unknown no-term"
 
 
+@pytest.mark.parametrize(
+    ("has_controller", "has_victim", "result"),
+    [(True, True, "unknown no-term"), (True, False, "refused"), (False, True, "refused")],
+)
+def test_a_pod_without_the_term_does_not_evict_in_vain_twice(bench, has_controller, has_victim, result):
+    bench.run_pods([*SPLIT, gpu_holder("victim", 3)])
+    bench.put_pod(waiting_pod("old", 2, affinity={}, priority=5))
+    if has_controller:
+        bench.edit_pod("old", ownerReferences=[{"kind": "Job", "uid": "job", "controller": True}])
+    bench.set_status("old", nominatedNodeName="node")
+    if has_victim:
+        bench.preempt("victim")
+    bench.delete_pod("victim")
+    bench.publish(*SPLIT)
+    assert bench.bind("old")[0] == result
+
+
 def test_a_denial_keeps_the_pods_nomination_in_its_text_unless_that_node_has_no_room(bench):
     bench.run_pods(SPLIT)
     bench.set_status("pair", nominatedNodeName="other")

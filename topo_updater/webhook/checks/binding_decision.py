@@ -282,6 +282,7 @@ def _after_refusal(facts: Facts, refusal: str) -> Decision:
     """A pod without the term never turns Unschedulable, so it neither preempts nor wakes an autoscaler.
 
     In the end we let kubelet refuse it, as without us. Its controller then makes a pod that gets the term.
+    We do so at once if it has had victims in vain, since it would evict their replacements at each try.
     A pod without a controller would be lost, so it goes on waiting. So does one under a quota, whose
     replacement would have no term either. A gang's member has none so that the gang fails, as without us.
     """
@@ -290,6 +291,12 @@ def _after_refusal(facts: Facts, refusal: str) -> Decision:
         return Decision("refused", refusal)
     if facts.quota:
         return Decision("refused", f"{refusal}. The ResourceQuota {facts.quota} keeps the term from the pod")
-    if pod.has_controller and facts.denied_for > timings.WAIT_WITHOUT_TERM:
+    if pod.has_controller and (facts.denied_for > timings.WAIT_WITHOUT_TERM or _has_had_victims(facts)):
         return Decision("unknown", "no-term")
     return Decision("refused", refusal)
+
+
+def _has_had_victims(facts: Facts) -> bool:
+    """Whether the scheduler has nominated the pod for this node, on which a victim has just ended."""
+    is_nominee = facts.pod.nominated_node == facts.node_name and not facts.pod.steered_to
+    return is_nominee and facts.now - facts.reading.victim_seen_at < timings.MADE_ROOM_KEPT
