@@ -8,7 +8,6 @@ from weakref import WeakValueDictionary
 
 import structlog
 
-from topo_updater.admission.alignment import Alignment
 from topo_updater.cluster.client import ApiError, Json
 from topo_updater.cluster.objects import FIELD_MANAGER
 from topo_updater.fleet.belief import Standing
@@ -199,7 +198,6 @@ class BindingCheck:
 
     def _facts(self, pod: WatchedPod, node_name: str, deadline: float) -> Facts:
         pod = self._informers.as_it_asks(self._watched(pod.key, pod.uid) or pod)
-        alignment, _ = self._informers.alignment_of(pod.namespace, pod.labels)
         reading = self._index.read(node_name)
         now = self._clock.now()
         return Facts(
@@ -211,9 +209,7 @@ class BindingCheck:
             quota=self._informers.quotas.against_term(pod.namespace),
             denied_for=self._denied_pods.age(pod.uid, now),
             object_awaited_for=self._awaited_nodes.age(reading.totals.node.uid, now) if reading.totals else 0,
-            prefers_alignment=alignment is Alignment.PREFERRED
-            and bool(pod.waiting)
-            and not pod.requests.must_be_aligned,
+            prefers_alignment=self._informers.prefers_alignment(pod),
             held_for=now - (deadline - timings.BINDING_HOLD),
         )
 

@@ -105,6 +105,11 @@ class WebhookInformers:
         alignment, _ = self.alignment_of(pod.namespace, pod.labels)
         return pod.needing_alignment() if alignment is Alignment.REQUIRED else pod
 
+    def prefers_alignment(self, pod: WatchedPod) -> bool:
+        """Whether the pod waits, and wants to be aligned but may run split."""
+        alignment, _ = self.alignment_of(pod.namespace, pod.labels)
+        return alignment is Alignment.PREFERRED and bool(pod.waiting) and not pod.requests.must_be_aligned
+
     def are_watching(self) -> bool:
         """Whether each watch is open. Between two watches, the index may be behind with no error."""
         return all(informer.is_watching for informer in self._feeding.values())

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import structlog
 
-from topo_updater.admission.alignment import Alignment
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.problems import explain_error
 from topo_updater.findings import Finding
@@ -130,12 +129,8 @@ class Nominator:
         """A pod that prefers alignment gets no second denial for it, so this choice has to align it."""
         assert pod.waiting
         state = self._index.read(pod.waiting.denied_on).state
-        alignment, _ = self._informers.alignment_of(pod.namespace, pod.labels)
-        return (
-            alignment is Alignment.PREFERRED
-            and state is not None
-            and state.kind.config.policy == "best-effort"
-        )
+        is_best_effort = state is not None and state.kind.config.policy == "best-effort"
+        return is_best_effort and self._informers.prefers_alignment(pod)
 
     def _write(self, pod: WatchedPod, node_name: str) -> bool:
         """An empty name takes the nomination back. Returns False for a failure."""
