@@ -1,6 +1,5 @@
 """Does the real kubelet admit each piece of advice that `explain` gives for random pods?"""
 
-import argparse
 import json
 import random
 import re
@@ -11,9 +10,10 @@ from contextlib import ExitStack
 from copy import deepcopy
 
 from hack.bench.explain_agreement import cluster_of
+from hack.bench.set_ups import compare_in_each
 from hack.bench.workload import NIC, AnyPods, Churn
 from tests.testbed.api import PODS, Json
-from tests.testbed.cluster import Cluster, why_no_kubelet
+from tests.testbed.cluster import Cluster
 from tests.testbed.exporter import TOPO_UPDATER
 from tests.testbed.pods import GPU, limits, parked, pod
 from tests.testbed.waiting import until
@@ -108,22 +108,5 @@ def _check(bed: Cluster, manifest: Json, choice: Json) -> Iterator[str]:
     yield f"admitted, giving up {choice['givesUp'] or 'nothing'}" if verdict == "admitted" else "wrong"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pods", type=int, default=40, help="with advice, per set-up")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--only", type=int, nargs="+", default=[*range(len(SET_UPS))], help="set-ups, from 0")
-    options = parser.parse_args()
-    if reason := why_no_kubelet():
-        sys.exit(reason)
-    total = Counter[str]()
-    for number in options.only:
-        outcomes = run(SET_UPS[number], options.pods, options.seed * 100 + number)
-        print(json.dumps({"set-up": SET_UPS[number], **dict(sorted(outcomes.items()))}), flush=True)
-        total += outcomes
-    print(json.dumps({"seed": options.seed, "wrong": 0, **dict(sorted(total.items()))}))
-    return int(bool(total["wrong"]))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(compare_in_each(SET_UPS, run, __doc__, pods=40))

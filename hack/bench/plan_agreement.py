@@ -4,7 +4,6 @@ After the plan is made, the node is drained and gets the new policies. Each work
 empty node, and so is each smaller pod that the plan has advised. `split` is compared with kubelet's own List.
 """
 
-import argparse
 import json
 import random
 import sys
@@ -16,9 +15,10 @@ from typing import NamedTuple
 from pydantic.alias_generators import to_snake
 
 from hack.bench.advice_agreement import changed, verdict_and_remove
+from hack.bench.set_ups import compare_in_each
 from hack.bench.workload import AnyPods, Churn
 from tests.testbed.api import PODS, Json
-from tests.testbed.cluster import Cluster, why_no_kubelet
+from tests.testbed.cluster import Cluster
 from tests.testbed.exporter import TOPO_UPDATER, Exporter
 from tests.testbed.pods import deployment, limits, parked, pod, unbound
 from tests.testbed.waiting import until, until_equal
@@ -162,22 +162,5 @@ def _check_verdicts(bed: Cluster, plan: Json, manifests: list[Json]) -> Iterator
             yield "smallest change, admitted" if is_admitted else "wrong"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pods", type=int, default=60, help="per set-up")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--only", type=int, nargs="+", default=[*range(len(SET_UPS))], help="set-ups, from 0")
-    options = parser.parse_args()
-    if reason := why_no_kubelet():
-        sys.exit(reason)
-    total = Counter[str]()
-    for number in options.only:
-        outcomes = run(SET_UPS[number], options.pods, options.seed * 100 + number)
-        print(json.dumps({"set-up": number, **dict(sorted(outcomes.items()))}), flush=True)
-        total += outcomes
-    print(json.dumps({"seed": options.seed, "wrong": 0, **dict(sorted(total.items()))}))
-    return int(bool(total["wrong"]))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(compare_in_each(SET_UPS, run, __doc__, pods=60))
