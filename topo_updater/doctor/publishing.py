@@ -11,8 +11,9 @@ from topo_updater.doctor.results import Fault, SkippedError
 from topo_updater.findings import Kind
 from topo_updater.nrt.build import build_nrt
 from topo_updater.nrt.problems import ONE_EXPORTER, rival_finding
-from topo_updater.nrt.published import ApiNrt, PublishedTopology
+from topo_updater.nrt.published import PublishedTopology
 from topo_updater.nrt.schema import NRT_PLURAL
+from topo_updater.nrt.stored import ApiNrt
 from topo_updater.parsing.text import printable, some
 from topo_updater.runtime import timings
 from topo_updater.topology.accounting import compute_usage

@@ -9,8 +9,8 @@ from topo_updater.cluster.informer import Cache, Informer, Selection
 from topo_updater.cluster.objects import ApiNode, ApiPod
 from topo_updater.findings import Finding, Kind
 from topo_updater.nrt.problems import explain_call
-from topo_updater.nrt.published import ApiNrt
 from topo_updater.nrt.schema import NRT_PATH, NRT_PLURAL
+from topo_updater.nrt.stored import ApiNrt
 from topo_updater.parsing.text import quoted
 from topo_updater.runtime import Manager, Signal, Stopwatch, Value, soonest, timings
 

@@ -3,8 +3,8 @@
 from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.problems import explain_error
 from topo_updater.findings import Finding, Kind
-from topo_updater.nrt.published import ApiNrt
 from topo_updater.nrt.schema import NRT_PLURAL
+from topo_updater.nrt.stored import ApiNrt
 from topo_updater.parsing.text import some
 
 ONE_EXPORTER = "Run one exporter per node: switch off NFD's topology updater, RTE or koordlet's reporting"

@@ -8,7 +8,7 @@ that have no single zone. Anybody may have written the object, so its size is li
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, get_args
@@ -22,7 +22,6 @@ from topo_updater.admission.machine_state import (
     possible_places,
     variants,
 )
-from topo_updater.cluster.objects import FIELD_MANAGER
 from topo_updater.nrt.attributes import (
     DEVICES_PREFIX,
     MAX_CPUS,
@@ -30,10 +29,7 @@ from topo_updater.nrt.attributes import (
     parse_pools,
     parse_requested,
 )
-from topo_updater.nrt.schema import (
-    LEGACY_POLICY,
-    content_of,
-)
+from topo_updater.nrt.schema import LEGACY_POLICY
 from topo_updater.parsing.cpuset import parse_cpu_list
 from topo_updater.parsing.errors import BadInputError
 from topo_updater.parsing.quantity import whole_quantity
@@ -351,39 +347,3 @@ def attributes_of(holder: Mapping[str, Any]) -> dict[str, str]:
     """The attributes of the object or of a zone. They are interned, since thousands of nodes repeat them."""
     attributes = holder.get("attributes") or ()
     return {sys.intern(attribute["name"]): sys.intern(attribute["value"]) for attribute in attributes}
-
-
-@dataclass(frozen=True)
-class ApiNrt:
-    """A NodeResourceTopology as the API server has it."""
-
-    content: Mapping[str, Any]
-    owner_uids: tuple[str, ...]
-    other_writers: tuple[str, ...]
-    """The field managers, we aside, that last wrote part of the content."""
-
-    @classmethod
-    def of(cls, nrt: Mapping[str, Any]) -> "ApiNrt":
-        """Reads a NodeResourceTopology object."""
-        metadata = nrt["metadata"]
-        content = content_of(nrt)
-        other_writers = _other_writers(metadata.get("managedFields") or (), content.keys())
-        owner_uids = tuple(owner["uid"] for owner in metadata.get("ownerReferences") or ())
-        return cls(content, owner_uids, other_writers)
-
-
-def _other_writers(managed_fields: Sequence[Mapping[str, Any]], content_keys: Set[str]) -> tuple[str, ...]:
-    """The field managers that have written part of the content since our own last write.
-
-    An earlier exporter keeps its entry for each field whose value we never had to change. So an entry that
-    is older than ours shows no rival.
-    """
-    our_times = [entry.get("time", "") for entry in managed_fields if entry.get("manager") == FIELD_MANAGER]
-    our_last_write = max(our_times, default="")
-    writers = set()
-    for entry in managed_fields:
-        if entry.get("time", "") < our_last_write:
-            continue
-        if any(f"f:{key}" in entry.get("fieldsV1", ()) for key in content_keys):
-            writers.add(entry.get("manager", ""))
-    return tuple(sorted(writers - {FIELD_MANAGER}))

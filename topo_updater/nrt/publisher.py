@@ -12,8 +12,8 @@ from topo_updater.cluster.informer import Cache
 from topo_updater.nrt import metrics
 from topo_updater.nrt.informers import Expectations, NodeInformers
 from topo_updater.nrt.problems import explain_call, rival_finding
-from topo_updater.nrt.published import ApiNrt
 from topo_updater.nrt.schema import NRT_PLURAL, Nrt, content_of
+from topo_updater.nrt.stored import ApiNrt
 from topo_updater.nrt.writer import NrtWriter
 from topo_updater.parsing.text import whole_number
 from topo_updater.runtime import Manager, RateLimiter, RetryError, Schedule, Value, Wakeup, soonest, timings

@@ -5,9 +5,9 @@ import pytest
 
 from tests.support.snapshots import STRICT, holder, nrt_of, scene
 from topo_updater.cluster.client import ApiError
-from topo_updater.nrt.published import ApiNrt
 from topo_updater.nrt.publisher import Publisher
 from topo_updater.nrt.schema import content_of
+from topo_updater.nrt.stored import ApiNrt
 from topo_updater.runtime import Value
 
 
