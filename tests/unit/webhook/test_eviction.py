@@ -340,6 +340,16 @@ def test_a_hopeless_pods_try_gets_no_victim_although_it_has_moved_on_and_another
     assert bench.evict("big-1") == "allowed"
 
 
+@pytest.mark.parametrize(("gpus", "nominated"), [(5, None), (2, "other")], ids=["hopeless", "moved-on"])
+def test_a_try_that_outlasts_its_nomination_gets_no_victim_in_another_pods_name(bench, gpus, nominated):
+    bench.wait("earlier", gpus, priority=4, status=NOMINATED)
+    bench.set_status("earlier", nominatedNodeName=nominated)
+    bench.wait("single", 1, affinity={}, status=NOMINATED)
+    assert bench.evict("small-0") == "put-off"
+    bench.clock.sleep(timings.EVICTION_TRY_LINGERS)
+    assert bench.evict("small-0") == "allowed"
+
+
 def test_a_victim_keeps_its_label_until_its_end_can_wake_the_nominee(bench):
     bench.wait("urgent", 2, status=NOMINATED)
     bench.evict("small-0")

@@ -125,8 +125,7 @@ def _after_objection(opinions: _Opinions, state: NodeState, facts: Facts) -> Dec
     is_claimed_by_objector = bool(opinions.of_claimants(*_OBJECTIONS))
     if needing := opinions.of_claimants(Opinion.NEEDED):
         is_labelled = any(pod.shape.digest in facts.victim.blocks for pod in needing)
-        hopeless = opinions.of_any(Opinion.IN_VAIN)
-        is_contested = is_claimed_by_objector or any(_may_still_try(pod, state, facts) for pod in hopeless)
+        is_contested = is_claimed_by_objector or _may_be_a_leftover(opinions, facts)
         if is_labelled or not is_contested or any(map(is_critical, needing)):
             return Decision("allowed")
         # The victim may be the other pod's, so that one's labels get time to end its tries.
@@ -161,10 +160,20 @@ def _time_for_news(opinions: _Opinions, state: NodeState, facts: Facts) -> float
     return timings.EVICTION_HOLD_FOR_SIBLING if is_one_of_several else timings.EVICTION_HOLD
 
 
-def _may_still_try(pod: WatchedPod, state: NodeState, facts: Facts) -> bool:
-    """Whether the pod has gone on from this node to claim another. Its try here may not be over."""
-    left = (reading.totals for reading in facts.nodes_left_by(pod.uid))
-    return bool(pod.claimed_node) and any(node and node.name == state.name for node in left)
+def _may_be_a_leftover(opinions: _Opinions, facts: Facts) -> bool:
+    """Whether the victim may be that of an objector which has left the node while its try goes on.
+
+    A denial need not end a try. If the victim has changed meanwhile, as by our label, the API server asks
+    again. A hopeless pod that claims another node may also come back at any moment.
+    """
+    for pod, opinion in opinions.by_pod:
+        left_at = facts.times_of_leaving(pod.uid).get(opinions.node_name)
+        if left_at is None or opinion not in _OBJECTIONS:
+            continue
+        has_just_left = facts.asked_at - left_at < timings.EVICTION_TRY_LINGERS
+        if has_just_left or (opinion is Opinion.IN_VAIN and pod.claimed_node):
+            return True
+    return False
 
 
 def _deny_for(
