@@ -170,6 +170,7 @@ EVICTION_SETTLE = 0.1  # the scheduler is quicker than our watch, so the preempt
 EVICTION_OTHER_TRY = 0.2  # for the victim of a try on another node to show; below half of EVICTION_HOLD
 EVICTION_YIELD = 0.6  # above EVICTION_HOLD, so that the other node's victims have had their answers
 EVICTION_TRY_LINGERS = 2  # a try on a node that the pod has left, with each of its reviews held
+EVICTION_MARK_WAIT = 1  # for our watch to show a victim that we have allowed
 EVICTION_AFTER_OBJECT = 0.2  # for a binding that has waited for the same object to be recorded
 EVICTION_LONGEST_HOLD = 2  # the API server waits for 3 s
 EVICTION_HOLD = 0.5  # from 1.33 the scheduler tries again at once, and before that it stands still meanwhile

@@ -156,6 +156,28 @@ def test_a_second_try_on_the_node_gets_no_further_victim(bench):
     assert bench.evict("big-0") == "put-off"
 
 
+def test_a_second_try_on_the_node_waits_until_the_first_victim_shows(bench):
+    bench.wait("urgent", 2, status=NOMINATED)
+    assert bench.evict("big-1") == "allowed"
+    assert bench.evict("big-0", meanwhile=(0.3, lambda: bench.preempt("big-1"))) == "put-off"
+
+
+def test_a_victim_that_never_shows_holds_the_next_one_only_briefly(bench):
+    bench.wait("urgent", 2, status=NOMINATED)
+    assert bench.evict("big-1") == "allowed"
+    assert bench.evict("big-0") == "allowed"
+    assert bench.held == pytest.approx(timings.EVICTION_MARK_WAIT, abs=2 * timings.EVICTION_POLL)
+
+
+@pytest.mark.parametrize(("delay", "former"), [(0.1, ["urgent"]), (timings.EVICTION_TRY_LINGERS + 1, [])])
+def test_room_is_kept_for_a_preemptor_that_has_left_just_before_its_victim_shows(bench, delay, former):
+    bench.wait("urgent", 2, status=NOMINATED)
+    bench.set_status("urgent", nominatedNodeName="other")
+    bench.clock.sleep(delay)
+    bench.preempt("big-1")
+    assert [pod.name for pod in bench.index.read("node").former_nominees] == former
+
+
 def test_a_second_try_on_another_node_gets_no_victim_while_the_first_has_made_room(bench):
     bench.run_pods([gpu_holder("left", 0, 1, 2, 3), gpu_holder("right", 4, 5, 6, 7)], node="other")
     bench.wait("urgent", 2, status={"nominatedNodeName": "other"})

@@ -26,6 +26,13 @@ class Eviction(NamedTuple):
     is_dry_run: bool = False
 
 
+class _Allowed(NamedTuple):
+    """A victim that this replica has let go, and when."""
+
+    short_uid: str
+    at: float
+
+
 class EvictionCheck:
     """The check lives on the server's event loop. It makes no call, so it cannot hang on the API server."""
 
@@ -36,6 +43,8 @@ class EvictionCheck:
         self._demands = demands
         self._model_threads = model_threads
         self._put_off = FirstSeen(forgets_after=timings.EVICTION_MEMORY)
+        self._last_allowed: dict[str, _Allowed] = {}
+        """The key is the node's name. Only those of the last moments are kept."""
 
     async def check(self, eviction: Eviction) -> Decision:
         """Decides within the time that the API server gives us."""
@@ -76,15 +85,35 @@ class EvictionCheck:
         loop = asyncio.get_running_loop()
         while True:
             began = self._clock.now()
-            decision = await loop.run_in_executor(self._model_threads, decide, self._facts(victim, asked_at))
+            facts = self._facts(victim, asked_at)
+            decision = await loop.run_in_executor(self._model_threads, decide, facts)
             if decision.preemptors:  # the labels are written while the review is held
                 self._demands.note_denied_eviction(victim.node_name, decision.preemptors)
-            remaining = asked_at + decision.hold - self._clock.now()
+            is_premature = not decision.is_denial and self._lacks_an_allowed_victim(facts)
+            hold = timings.EVICTION_LONGEST_HOLD if is_premature else decision.hold
+            remaining = asked_at + hold - self._clock.now()
             if remaining <= 0:
+                if not decision.is_denial:
+                    self._note_allowed(victim)
                 return decision
             # With thousands of waiting pods a decision is slow, and must leave the core to other checks.
             pause = max(timings.EVICTION_POLL, 2 * (self._clock.now() - began))
             await asyncio.sleep(min(remaining, pause))
+
+    def _lacks_an_allowed_victim(self, facts: Facts) -> bool:
+        """Whether the decision has missed a victim that we have just let go, whose end may be enough."""
+        last = self._last_allowed.get(facts.victim.node_name)
+        node = facts.reading.totals
+        if not (last and node) or self._clock.now() - last.at > timings.EVICTION_MARK_WAIT:
+            return False
+        is_other = last.short_uid != facts.victim.short_uid and last.short_uid in node.pods
+        return is_other and last.short_uid not in node.preempted_uids()
+
+    def _note_allowed(self, victim: WatchedPod) -> None:
+        now = self._clock.now()
+        earlier = self._last_allowed.items()
+        recent = {name: last for name, last in earlier if now - last.at <= timings.EVICTION_MARK_WAIT}
+        self._last_allowed = recent | {victim.node_name: _Allowed(victim.short_uid, now)}
 
     async def _hold_unbound(self, victim: WatchedPod, asked_at: float) -> Decision:
         """The scheduler counts a pod on its node while we hold the binding, and may evict it from there.

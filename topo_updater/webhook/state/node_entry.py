@@ -104,6 +104,8 @@ class NodeEntry:
     """When a victim last changed, which includes its end."""
     left_at: Mapping[str, float] = field(default_factory=lambda: _NO_TIMES)
     """By short UID, when each former nominee has moved on."""
+    left_before_a_victim_at: Mapping[str, float] = field(default_factory=lambda: _NO_TIMES)
+    """The same for the nominees that had no victim then. One of theirs may still be marked."""
     relabelled_at: Mapping[str, float] = field(default_factory=lambda: _NO_TIMES)
     answers: Answers = field(default_factory=Answers)
 
@@ -164,6 +166,8 @@ class NodeEntry:
             self._note_relabelling(before.blocks.keys() ^ after.blocks.keys(), now)
             if after.is_preempted and not before.is_preempted:
                 self.preempted_at = now
+                if just_left := _since(now - timings.EVICTION_TRY_LINGERS, self.left_before_a_victim_at):
+                    self.left_at = {**self.left_at, **just_left}
 
     def change_claimant(self, before: WatchedPod | None, after: WatchedPod | None) -> None:
         """Takes two versions of a waiting pod. Either is None if the pod did not claim this node then."""
@@ -176,8 +180,10 @@ class NodeEntry:
         """Says that a pod which still waits no longer claims this node."""
         has_victims = any(pod.is_preempted for pod in self.pods.values())
         if has_victims or now - self.victim_seen_at < timings.MADE_ROOM_KEPT:
-            recent = {uid: at for uid, at in self.left_at.items() if now - at < timings.MADE_ROOM_KEPT}
-            self.left_at = recent | {nominee.short_uid: now}
+            self.left_at = _since(now - timings.MADE_ROOM_KEPT, self.left_at) | {nominee.short_uid: now}
+        else:
+            just_left = _since(now - timings.EVICTION_TRY_LINGERS, self.left_before_a_victim_at)
+            self.left_before_a_victim_at = just_left | {nominee.short_uid: now}
 
     def conclude(self, now: float) -> None:
         """Judges the object anew. It must follow each change."""
@@ -250,7 +256,7 @@ class NodeEntry:
         return pods if len(pods) == len(set(uids)) else None
 
     def _former_nominees(self, now: float, find_pod: FindPod) -> list[WatchedPod]:
-        pods = (find_pod(uid) for uid, at in self.left_at.items() if now - at < timings.MADE_ROOM_KEPT)
+        pods = map(find_pod, _since(now - timings.MADE_ROOM_KEPT, self.left_at))
         return [pod for pod in pods if pod and pod.waiting and pod.claimed_node != self.name]
 
     def _allowed_but_unbound(self, now: float, find_pod: FindPod) -> Iterator[Change]:
@@ -287,7 +293,9 @@ class NodeEntry:
 
     def _note_relabelling(self, digests: set[str], now: float) -> None:
         if digests:
-            recent = {
-                digest: at for digest, at in self.relabelled_at.items() if now - at < timings.LABELS_TRUSTED
-            }
+            recent = _since(now - timings.LABELS_TRUSTED, self.relabelled_at)
             self.relabelled_at = recent | dict.fromkeys(digests, now)
+
+
+def _since(start: float, times: Mapping[str, float]) -> dict[str, float]:
+    return {key: at for key, at in times.items() if at > start}
