@@ -101,12 +101,16 @@ def _daemons_back_at(history: History, time: float) -> float:
 def cannot_be_woken(history: History, pod: Pod, since: float) -> bool:
     """Whether the scheduler may leave the pod asleep, where the webhook cannot help or is not the cause.
 
-    The first is a pod whose own anti-affinity matches no bound pod that holds a device. The second is a pod
-    without the term, which the scheduler does not wake for the end of a pod that kept it away.
+    The scheduler wakes no pod for the end of a pod whose anti-affinity kept it away, or when a nominee that
+    it must avoid moves on. The webhook wakes a pod that has the term and an anti-affinity of its own, but
+    only through a bound pod that matches that and holds a device.
     """
     is_avoided = any(other.away_from == pod.app for _, other in history.changes)
     has_term = pod.size.gpus > 1 or bool(pod.size.gpus and pod.size.cpus)  # one lone GPU fits some zone
-    if is_avoided and not has_term and pod.why_waiting == "Unschedulable":
+    if (is_avoided or pod.away_from) and not has_term and pod.why_waiting == "Unschedulable":
+        return True
+    ended = (other for time, other in history.changes if time == since and other.is_over)
+    if any(other.away_from == pod.app for other in ended) and not pod.away_from:
         return True
     pods = [pods for time, _, pods in history.replay() if time <= since + LAG][-1].values()
     return bool(pod.away_from) and not any(
