@@ -326,9 +326,7 @@ def test_an_upgrade_with_waiting_pods_and_labels_evicts_nothing(older_build, sta
     assert stage.evicted() == []
 
     for replica in bed.webhooks.replicas:
-        replica.terminate()
-        replica.start()
-        until(replica.is_ready)
+        bed.webhooks.replace(replica)
         stays_equal(stage.evicted, [], ANOTHER_TRY)
     bed.webhooks.give_time()
     for worker in bed.workers:

@@ -40,9 +40,7 @@ def names_where(recorder, condition):
 
 def upgrade_replicas(webhooks):
     for replica in webhooks.replicas:
-        replica.terminate()
-        replica.start()
-        until(replica.is_ready)
+        webhooks.replace(replica)
         time.sleep(timings.PEERS_SETTLED)
 
 

@@ -47,6 +47,7 @@ class Webhooks:
         self._has_balancer = has_balancer
         self._patience = patience
         self._https_ports = [free_port() for _ in range(replicas)]
+        self._unready_ports = set()
         self.port = free_port() if has_balancer else self._https_ports[0]
         self.replicas = []
         for https_port in self._https_ports:
@@ -74,6 +75,15 @@ class Webhooks:
         self._stack.__exit__(*failure)
         for path in CONFIGURATIONS:
             self._bed.api.delete(path)
+
+    def replace(self, replica: Exporter) -> None:
+        """As in a rollout, where the Service sends the new pod nothing until that is ready."""
+        https_port = self._https_ports[self.replicas.index(replica)]
+        self._unready_ports.add(https_port)
+        replica.terminate()
+        replica.start()
+        until(replica.is_ready, self._patience, what="the new replica")
+        self._unready_ports.remove(https_port)
 
     def give_time(self) -> None:
         """Until a replica restarts, the API server waits even for the answers of a loaded machine."""
@@ -106,6 +116,8 @@ class Webhooks:
     def _relay(self, client: socket.socket, ports: list[int]) -> None:
         with client, suppress(OSError, RuntimeError):
             for port in ports:
+                if port in self._unready_ports:
+                    continue
                 with (
                     suppress(ConnectionRefusedError),
                     self._bed.launcher.connect(("127.0.0.1", port)) as replica,

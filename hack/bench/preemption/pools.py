@@ -11,7 +11,6 @@ from hack.bench.preemption.workloads import POOL_LABEL, PRIORITIES, class_name
 from tests.testbed.cluster import Cluster
 from tests.testbed.control_plane import NAMESPACE
 from tests.testbed.daemon_pods import add_daemon_pod
-from tests.testbed.waiting import until
 from tests.testbed.webhook import Webhooks
 from tests.testbed.worker import Worker, cluster_for_workers, start_workers
 
@@ -30,9 +29,7 @@ class Pool(NamedTuple):
         if self.webhooks:
             with _one_rollout:
                 for replica in self.webhooks.replicas:
-                    replica.terminate()
-                    replica.start()
-                    until(replica.is_ready)
+                    self.webhooks.replace(replica)
                 self.webhooks.give_time()
 
     @property
