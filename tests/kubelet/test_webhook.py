@@ -157,10 +157,11 @@ def test_where_the_scheduler_passes_over_the_nominated_node_the_labels_take_over
 
 
 @pytest.mark.long
-def test_a_pod_with_an_anti_affinity_of_its_own_is_woken_although_no_node_is_full(split):
-    for name in ("near", "far"):
-        place(split, 1, name, 3, "middle")
-    split.api.call("PATCH", f"{PODS}/near", {"metadata": {"labels": {"app": "near"}}})
+@pytest.mark.parametrize("avoided", ["near", "without-gpu"])
+def test_a_pod_with_an_anti_affinity_of_its_own_is_woken_although_no_node_is_full(split, avoided):
+    for name, gpus in (("near", 3), ("far", 3), ("without-gpu", 0)):
+        place(split, 1, name, gpus, "middle")
+    split.api.call("PATCH", f"{PODS}/{avoided}", {"metadata": {"labels": {"app": "near"}}})
     submit(split, "spread", 2, affinity=away_from("near"), priorityClassName="low")
     until_equal(lambda: fate(split, "spread"), "Unschedulable")
     split.remove_pod("left")

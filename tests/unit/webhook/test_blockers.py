@@ -91,6 +91,22 @@ def test_a_victim_that_the_totals_need_anyway_spares_another():
     assert blockers(rig, preemptor) == {"hungry"}
 
 
+def test_the_budget_of_a_pod_that_holds_nothing_counts_where_the_totals_need_a_victim():
+    rig = node_with({"hungry": 1}, small=[0, 1, 2], hungry=[4, 5, 6])
+    rig.pods["hungry"]["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "12"}
+    rig.edit_pod("hungry")
+    service = pod("service")
+    service["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "12"}}
+    service["metadata"]["labels"] = {"app": "serve"}
+    service["spec"]["nodeName"] = "node"
+    rig.put_pod(service, "Running")
+    preemptor = waiting_pod("p", 2, priority=5)
+    preemptor["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "10"}
+    assert blockers(rig, preemptor) == {"small"}
+    rig.set_budget({"app": "serve"}, allowed=0)
+    assert blockers(rig, preemptor) == {"hungry"}
+
+
 def test_a_victim_that_an_anti_affinity_needs_anyway_spares_another():
     rig = node_with({"rival": 1}, small=[0, 1, 2], rival=[4, 5, 6])
     rig.edit_pod("rival", labels={"app": "rival"})

@@ -114,10 +114,11 @@ class WatchedPod:
     finished: bool
     created: str
     """The time is kept only for a pod that has the term."""
-    start_time: str
     labels: Mapping[str, str]
+    """A pod that holds nothing in a zone can be a victim for the totals, so its budget counts too."""
+    start_time: str
     anti_affinity: tuple[AntiAffinityTerm, ...]
-    """The last three are kept only for a pod that waits, is a victim, or may hold something in a zone."""
+    """The last two are kept only for a pod that waits, is a victim, or may hold something in a zone."""
     blocks: Mapping[str, str]
     waiting: Waiting | None
     """A pod has this while one of our schedulers may bind it."""
@@ -202,8 +203,8 @@ class WatchedPod:
             is_preempted=is_preempted,
             finished=finished,
             created=(metadata.get("creationTimestamp") or "") if has_term else "",
+            labels=pods.shared_labels(pod) if in_full or not finished else _NO_LABELS,
             start_time=pods.start_time(pod) if in_full else "",
-            labels=pods.shared_labels(pod) if in_full else _NO_LABELS,
             anti_affinity=own_anti_affinity(pod) if in_full else (),
             blocks=interned(blocked_shapes(labels)) or _NO_LABELS,
             waiting=Waiting.of(pod) if is_waiting else None,

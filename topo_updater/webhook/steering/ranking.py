@@ -53,9 +53,8 @@ class Ranking:
         return self._names
 
     def _count(self, pods: Iterable[WatchedPod], node_labels: Mapping[str, str]) -> None:
-        """The index keeps the labels only of pods that wait or may hold something in a zone."""
         for pod in pods:
-            for preference in self._preferences if pod.labels else ():
+            for preference in self._preferences:
                 value = node_labels.get(preference.topology_key)
                 if value is not None and preference.pods.matches(pod.namespace, pod.labels):
                     self._scores[preference.topology_key, value] += preference.weight
