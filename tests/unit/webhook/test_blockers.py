@@ -91,20 +91,42 @@ def test_a_victim_that_the_totals_need_anyway_spares_another():
     assert blockers(rig, preemptor) == {"hungry"}
 
 
-def test_the_budget_of_a_pod_that_holds_nothing_counts_where_the_totals_need_a_victim():
+def node_short_of_cpus(service_priority=0, **service_spec):
+    """`service` holds nothing in a zone. A pod of 10 CPUs needs its end, or that of `hungry`."""
     rig = node_with({"hungry": 1}, small=[0, 1, 2], hungry=[4, 5, 6])
     rig.pods["hungry"]["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "12"}
     rig.edit_pod("hungry")
     service = pod("service")
     service["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "12"}}
     service["metadata"]["labels"] = {"app": "serve"}
-    service["spec"]["nodeName"] = "node"
+    service["spec"] |= {"nodeName": "node", "priority": service_priority, **service_spec}
     rig.put_pod(service, "Running")
+    return rig
+
+
+def preemptor_of_ten_cpus():
     preemptor = waiting_pod("p", 2, priority=5)
+    preemptor["metadata"]["labels"] = {"app": "train"}
     preemptor["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "10"}
-    assert blockers(rig, preemptor) == {"small"}
+    return preemptor
+
+
+def test_the_budget_of_a_pod_that_holds_nothing_counts_where_the_totals_need_a_victim():
+    rig = node_short_of_cpus()
+    assert blockers(rig, preemptor_of_ten_cpus()) == {"small"}
     rig.set_budget({"app": "serve"}, allowed=0)
-    assert blockers(rig, preemptor) == {"hungry"}
+    assert blockers(rig, preemptor_of_ten_cpus()) == {"hungry"}
+
+
+def test_a_pod_that_holds_nothing_frees_the_totals_at_no_cost_if_it_must_go_for_an_anti_affinity():
+    rig = node_short_of_cpus(service_priority=2)
+    assert blockers(rig, preemptor_of_ten_cpus()) == {"hungry"}
+    assert blockers(rig, avoiding(preemptor_of_ten_cpus(), app="serve")) == {"small"}
+
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "train"}}}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    rig = node_short_of_cpus(service_priority=2, affinity=affinity)
+    assert blockers(rig, preemptor_of_ten_cpus()) == {"small"}
 
 
 def test_a_victim_that_an_anti_affinity_needs_anyway_spares_another():

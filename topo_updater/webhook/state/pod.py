@@ -114,11 +114,10 @@ class WatchedPod:
     finished: bool
     created: str
     """The time is kept only for a pod that has the term."""
-    labels: Mapping[str, str]
-    """A pod that holds nothing in a zone can be a victim for the totals, so its budget counts too."""
     start_time: str
+    labels: Mapping[str, str]
     anti_affinity: tuple[AntiAffinityTerm, ...]
-    """The last two are kept only for a pod that waits, is a victim, or may hold something in a zone."""
+    """The last three say what an eviction costs. They count for a pod that holds nothing in a zone too."""
     blocks: Mapping[str, str]
     waiting: Waiting | None
     """A pod has this while one of our schedulers may bind it."""
@@ -177,8 +176,7 @@ class WatchedPod:
         finished = pods.is_terminal(pod)
         is_preempted = pods.is_preempted(pod)
         is_waiting = pods.is_schedulable(pod) and scope.has_scheduler_of(pod)
-        may_hold = bool(shape.requests.containers) and not finished
-        in_full = may_hold or is_waiting or is_preempted
+        in_full = not finished or is_preempted
         return cls(
             namespace=namespace,
             name=metadata["name"],
@@ -203,8 +201,8 @@ class WatchedPod:
             is_preempted=is_preempted,
             finished=finished,
             created=(metadata.get("creationTimestamp") or "") if has_term else "",
-            labels=pods.shared_labels(pod) if in_full or not finished else _NO_LABELS,
             start_time=pods.start_time(pod) if in_full else "",
+            labels=pods.shared_labels(pod) if in_full else _NO_LABELS,
             anti_affinity=own_anti_affinity(pod) if in_full else (),
             blocks=interned(blocked_shapes(labels)) or _NO_LABELS,
             waiting=Waiting.of(pod) if is_waiting else None,

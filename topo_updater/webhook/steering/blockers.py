@@ -79,9 +79,9 @@ def never_takes(state: NodeState, shape: Shape) -> bool:
     return state.refuses(shape) and state.refuses_without(shape, movable)
 
 
-def repelled_holders(state: NodeState, pod: WatchedPod) -> Uids:
-    """The holders that the scheduler evicts for the pod because of an anti-affinity, whatever we label."""
-    return frozenset(holder.short_uid for holder in _holders(state) if repel_each_other(pod, holder))
+def _repelled(pods: Iterable[WatchedPod], preemptor: WatchedPod) -> Uids:
+    """Those of the pods that the scheduler evicts because of an anti-affinity, whatever we label."""
+    return frozenset(pod.short_uid for pod in pods if repel_each_other(preemptor, pod))
 
 
 def _for_zones(
@@ -93,7 +93,7 @@ def _for_zones(
     labelled = frozenset(pod.short_uid for pod in holders if shape.digest in pod.blocks)
     inputs = (
         tuple(shapes),
-        preemptor and (preemptor.priority, repelled_holders(state, preemptor)),
+        preemptor and (preemptor.priority, _repelled(holders, preemptor)),
         protection.spared_uids(holders),
         tuple(protection.budgets.coverage(holders).items()),
     )
@@ -128,7 +128,7 @@ def _search(
     question = Question(
         shape=shapes[-1],
         priority=preemptor.priority if preemptor else None,
-        repelled=repelled_holders(state, preemptor) if preemptor else (),
+        repelled=_repelled(pods, preemptor) if preemptor else (),
         pods=pods,
         holdings=state.published.holdings,
         coverage=protection.budgets.coverage(pods),
