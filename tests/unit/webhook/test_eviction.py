@@ -322,6 +322,16 @@ def test_a_hopeless_bystander_delays_a_claimant_with_a_reason_of_its_own_only_br
     assert bench.clock.now() - began == pytest.approx(seconds, abs=timings.EVICTION_HOLD + 0.01)
 
 
+def test_a_pod_that_has_room_gets_no_victim_for_the_totals_of_a_nomination_that_has_just_gone(bench):
+    bench.wait("wide", 5)
+    bench.wait("has-room", 0, affinity={}, status=NOMINATED)
+    for _ in range(5):
+        bench.set_status("wide", **NOMINATED)
+        bench.set_status("wide", nominatedNodeName=None)
+        assert bench.evict("small-0") == "put-off"
+        bench.clock.sleep(timings.LABELS_TRUSTED)
+
+
 def test_of_two_tries_that_both_look_right_only_one_gets_its_victim(bench):
     bench.run_pods([gpu_holder("left", 0, 1, 2, 3), gpu_holder("right", 4, 5, 6, 7)], node="other")
     bench.wait("urgent", 2, status={"nominatedNodeName": "other"})

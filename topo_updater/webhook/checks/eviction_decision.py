@@ -135,8 +135,13 @@ def _after_objection(opinions: _Opinions, state: NodeState, facts: Facts) -> Dec
 
     # A claimant that only waits for its victims to end is not the one that we keep waiting.
     unexplained = [] if state.preempted_uids() else opinions.of_claimants(Opinion.POSSIBLE)
-    if unexplained and not is_claimed_by_objector:
-        patience = 0 if any(map(is_critical, unexplained)) else timings.LABELS_TRUSTED
+    is_urgent = any(map(is_critical, unexplained))
+    # The scheduler may have wanted the victim for the totals of a nomination that we have since cleared.
+    is_outdated = not is_urgent and any(
+        _has_just_left(pod, state.name, facts) for pod in opinions.of_any(*_OBJECTIONS)
+    )
+    if unexplained and not (is_claimed_by_objector or is_outdated):
+        patience = 0 if is_urgent else timings.LABELS_TRUSTED
         # This wait has a clock of its own. A pod that has had its victims may just be about to be bound.
         return _deny_for(patience, unexplained, facts, clock="unexplained") or Decision("allowed")
 
@@ -166,14 +171,16 @@ def _may_be_a_leftover(opinions: _Opinions, facts: Facts) -> bool:
     A denial need not end a try. If the victim has changed meanwhile, as by our label, the API server asks
     again. A hopeless pod that claims another node may also come back at any moment.
     """
-    for pod, opinion in opinions.by_pod:
-        left_at = facts.times_of_leaving(pod.uid).get(opinions.node_name)
-        if left_at is None or opinion not in _OBJECTIONS:
-            continue
-        has_just_left = facts.asked_at - left_at < timings.EVICTION_TRY_LINGERS
-        if has_just_left or (opinion is Opinion.IN_VAIN and pod.claimed_node):
-            return True
-    return False
+    node_name = opinions.node_name
+    if any(_has_just_left(pod, node_name, facts) for pod in opinions.of_any(*_OBJECTIONS)):
+        return True
+    hopeless = opinions.of_any(Opinion.IN_VAIN)
+    return any(pod.claimed_node and node_name in facts.times_of_leaving(pod.uid) for pod in hopeless)
+
+
+def _has_just_left(pod: WatchedPod, node_name: str, facts: Facts) -> bool:
+    left_at = facts.times_of_leaving(pod.uid).get(node_name)
+    return left_at is not None and facts.asked_at - left_at < timings.EVICTION_TRY_LINGERS
 
 
 def _deny_for(
