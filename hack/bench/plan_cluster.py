@@ -83,13 +83,17 @@ def load_node(bed: ControlPlane, workloads: list[Json], pods: int, zones: int, n
 
 
 def _bind(bed: ControlPlane, manifest: Json, node: str, held: parts.Resources) -> parts.Pod:
-    """GPU pods are bound as a scheduler does it, so that `plan` tries them on every kind of node."""
+    """GPU pods are bound as a scheduler does it, so that `plan` tries them on every kind of node.
+
+    They are running too, since an object that lacks a bound pod's admission is stale.
+    """
     has_gpus = bool(held.devices)
     spec = manifest["spec"] if has_gpus else manifest["spec"] | {"nodeName": node}
     metadata = bed.api.call("POST", PODS, manifest | {"spec": spec})["metadata"]
     if has_gpus:
         binding = {"metadata": {"name": metadata["name"]}, "target": {"name": node}}
         bed.api.call("POST", f"{PODS}/{metadata['name']}/binding", binding)
+        bed.api.call("PATCH", f"{PODS}/{metadata['name']}/status", {"status": {"phase": "Running"}})
     containers = (parts.Container("app", held),)
     requests = pod_requests(spec).total()
     return parts.Pod("default", metadata["name"], containers, metadata["uid"], requests=requests)
