@@ -26,10 +26,11 @@ from hack.bench.webhook.plain_pods import (
 from tests.testbed.api import NRTS, PODS, ApiError, Json, Recorder
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.exporter import TOPO_UPDATER
-from tests.testbed.pods import pod
+from tests.testbed.pods import limits, pod
 from tests.testbed.waiting import until
 from tests.testbed.webhook import Webhooks
 from topo_updater.runtime import timings
+from topo_updater.webhook.steering.demands import MAX_SHAPES
 
 
 def _bind(bed: ControlPlane, name: str, node_name: str) -> None:
@@ -167,6 +168,24 @@ def measure(nodes: int) -> None:
                 idle_cost(webhooks)
 
 
+def many_shapes(nodes: int, program: Path) -> None:
+    """As many shapes as may have labels, none of which has room on any node."""
+    shapes = [limits(4, 2, f"{8192 + number}Mi") for number in range(MAX_SHAPES)]
+    bed = ControlPlane()
+    bed.launcher.environment["GOGC"] = "100"
+    with bed:
+        bed.install_crd()
+        fleet = Fleet(bed, nodes)
+        fleet.load()
+        fleet.give_terms()
+        with (
+            Webhooks(bed, has_balancer=False, patience=600, program=program) as webhooks,
+            running_scheduler(bed),
+        ):
+            _memory(webhooks, "with no label")
+            denials(bed, webhooks, f"{len(shapes)} shapes", shapes)
+
+
 def steering(nodes: int, pods: int = 6) -> None:
     """One node has room. Each pod has a new shape, so that the replicas know nothing about it yet."""
     bed = ControlPlane()
@@ -254,9 +273,12 @@ def main() -> None:
     parser.add_argument(
         "--preferred", action="store_true", help="it only takes the scheduler's CPU, under best-effort"
     )
+    parser.add_argument("--many-shapes", action="store_true", help="it only labels the fleet for 200 shapes")
     options = parser.parse_args()
     for nodes in options.nodes:
-        if options.base:
+        if options.many_shapes:
+            many_shapes(nodes, options.base or TOPO_UPDATER)
+        elif options.base:
             compare(nodes, options.base)
         elif options.preferred:
             preferred(nodes)

@@ -177,6 +177,10 @@ class ClusterIndex:
         with self._lock:
             return list(self._nodes)
 
+    def node_count(self) -> int:
+        """The number of those names."""
+        return len(self._nodes)
+
     def nodes_with_pods_of(self, namespaces: Set[str], among: Iterable[str]) -> list[str]:
         """The names of those nodes that run a pod of one of these namespaces."""
         with self._lock:

@@ -14,7 +14,8 @@ from topo_updater.fleet.belief import Standing, belief_in
 from topo_updater.fleet.lag import Change, Stage
 from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.runtime import timings
-from topo_updater.webhook.state.node_state import Answers, NodeState
+from topo_updater.webhook.state.answers import Answers
+from topo_updater.webhook.state.node_state import NodeState
 from topo_updater.webhook.state.node_totals import NodeTotals
 from topo_updater.webhook.state.pod import WatchedPod
 

@@ -1,8 +1,7 @@
 """One node at one moment, and what the model of admission says about it."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from topo_updater.admission import versions
 from topo_updater.admission.allocation_state import AllocationState
@@ -24,31 +23,9 @@ from topo_updater.admission.topology_manager import admit
 from topo_updater.fleet.published_object import PublishedObject
 from topo_updater.parsing.text import some
 from topo_updater.topology.requests import ContainerRequests, PodRequests
+from topo_updater.webhook.state.answers import Answers
 from topo_updater.webhook.state.node_totals import NodeTotals
 from topo_updater.webhook.state.pod import WatchedPod
-
-
-class Blockers(NamedTuple):
-    """The result of one search for a shape's blocking pods."""
-
-    inputs: Hashable
-    """What the search went by, besides the node's object, its holders and their labels."""
-    labelled: frozenset[str]
-    """The short UIDs of the pods that had the label then, which the search prefers."""
-    found: frozenset[str] | None
-    """The short UIDs of the blocking pods, or None if the model cannot tell."""
-
-
-@dataclass(slots=True)
-class Answers:
-    """What the model has said about a node. It holds until the Node, its object or a holder changes.
-
-    Threads share it without a lock. Two of them may ask the model the same, and then store the same.
-    """
-
-    refusals: dict[Shape, bool] = field(default_factory=dict)
-    alignable: dict[Shape, bool] = field(default_factory=dict)
-    blockers: dict[Shape, Blockers] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,15 +101,7 @@ class NodeState(NodeTotals):
 
     def can_align(self, shape: Shape) -> bool:
         """Whether kubelet would align a shape that must be aligned, if this node were empty."""
-        alignable = self.answers.alignable
-        if shape not in alignable:
-            try:
-                machines = [machine.emptied() for machine in self.machines(shape.requests.total())]
-                is_admitted = not admit(self._for_this_kubelet(shape.requests), machines, Budget()).rejection
-                alignable[shape] = is_admitted and self.kind.config.policy != "none"
-            except UndecidedError:
-                alignable[shape] = False
-        return alignable[shape]
+        return self.answers.alignable.of(shape, self._aligns_when_empty)
 
     def is_certain_to_admit(
         self, shapes: Sequence[Shape], ended: Collection[str] = (), first: Shape | None = None
@@ -150,22 +119,11 @@ class NodeState(NodeTotals):
 
     def refuses(self, shape: Shape) -> bool:
         """Whether kubelet is certain to refuse the shape now."""
-        refusals = self.answers.refusals
-        if shape not in refusals:
-            try:
-                refusals[shape] = self.rejection(shape.requests) is not None
-            except UndecidedError:
-                refusals[shape] = False
-        return refusals[shape]
+        return self.answers.refusals.of(shape, self._is_certain_to_refuse)
 
     def refuses_without(self, shape: Shape, ended: Collection[str]) -> bool:
         """Whether kubelet is certain to refuse the shape once these holders are gone."""
-        if not ended:
-            return self.refuses(shape)
-        try:
-            return self.rejection(shape.requests, ended) is not None
-        except UndecidedError:
-            return False
+        return self._is_certain_to_refuse(shape, ended) if ended else self.refuses(shape)
 
     def admits_in_a_row(self, shape: Shape, count: int) -> bool:
         """Whether kubelet is certain to admit so many pods of the shape."""
@@ -235,6 +193,20 @@ class NodeState(NodeTotals):
     def terminating_holders(self) -> list[str]:
         """The pods whose holdings may be free at any moment."""
         return [uid for uid in self.published.holdings if uid in self.pods and self.pods[uid].terminating]
+
+    def _is_certain_to_refuse(self, shape: Shape, ended: Collection[str] = ()) -> bool:
+        try:
+            return self.rejection(shape.requests, ended) is not None
+        except UndecidedError:
+            return False
+
+    def _aligns_when_empty(self, shape: Shape) -> bool:
+        try:
+            machines = [machine.emptied() for machine in self.machines(shape.requests.total())]
+            is_admitted = not admit(self._for_this_kubelet(shape.requests), machines, Budget()).rejection
+        except UndecidedError:
+            return False
+        return is_admitted and self.kind.config.policy != "none"
 
     def _released(self, machines: list[MachineState], ended: Collection[str]) -> list[MachineState]:
         holdings = [self.published.holdings[uid] for uid in ended if uid in self.published.holdings]

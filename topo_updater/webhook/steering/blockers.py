@@ -7,7 +7,8 @@ from topo_updater.admission.decision import UndecidedError
 from topo_updater.admission.shape import Shape
 from topo_updater.fleet.in_the_way import Question, pods_in_the_way
 from topo_updater.fleet.pod import repel_each_other
-from topo_updater.webhook.state.node_state import Blockers, NodeState
+from topo_updater.webhook.state.answers import Blockers
+from topo_updater.webhook.state.node_state import NodeState
 from topo_updater.webhook.state.pod import WatchedPod
 from topo_updater.webhook.state.protection import Protection
 
@@ -92,16 +93,16 @@ def _for_zones(
     holders = _holders(state)
     labelled = frozenset(pod.short_uid for pod in holders if shape.digest in pod.blocks)
     inputs = (
-        tuple(shapes),
+        tuple(shapes[:-1]),
         preemptor and (preemptor.priority, _repelled(holders, preemptor)),
         protection.spared_uids(holders),
         tuple(protection.budgets.coverage(holders).items()),
     )
-    known = state.answers.blockers.get(shape)
+    known = state.answers.blockers_of(shape)
     # The search prefers labelled pods. So if just those that it has found are labelled, it finds them again.
     if known is None or known.inputs != inputs or labelled not in (known.labelled, known.found):
         known = Blockers(inputs, labelled, _search(state, shapes, preemptor, protection))
-        state.answers.blockers[shape] = known
+        state.answers.note_blockers(shape, known)
     return known.found
 
 

@@ -172,6 +172,8 @@ class Labeller:
             self._outdated_since.pop(name, None)
             return ()
         reading = self._index.read(name)
+        if reading.state:
+            reading.state.answers.keep_blockers_of(demands.keys())
         wanted = _wanted_labels(pods, reading, demands, in_grace, self._protection)
         stamp = stamp_of(reading.state.published.topology) if reading.state else ""
         is_outdated = any(

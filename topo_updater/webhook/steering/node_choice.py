@@ -13,6 +13,8 @@ from topo_updater.webhook.steering.ranking import Ranking
 
 MAX_TRIES = 3
 """If the scheduler has passed over so many nodes, our order is of no use."""
+_MAX_RANKINGS = 32
+"""A ranking of 5,000 nodes takes more than half a MiB, and one pass may meet hundreds of kinds of pod."""
 
 
 class NodeChoice:
@@ -78,6 +80,8 @@ class NodeChoice:
         assert pod.waiting
         key = (pod.waiting_kind(), pod.waiting.preferences_text)
         if key not in self._rankings:
+            if len(self._rankings) >= _MAX_RANKINGS:
+                del self._rankings[next(iter(self._rankings))]
             ranking = self._rankings[key] = Ranking(self._index, pod, self._nodes_with_room.candidates(pod))
             for sent, node_name in self._unseen.values():
                 ranking.note_nomination(sent, node_name)
