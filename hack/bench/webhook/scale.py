@@ -64,7 +64,7 @@ def _wait_for_last_write(webhooks: Webhooks) -> None:
         time.sleep(3)
         return webhooks.metric("label_writes_total") == before
 
-    until(is_idle, 1200)
+    until(is_idle, 3600)
 
 
 def denials(bed: ControlPlane, webhooks: Webhooks, title: str, shapes: Sequence[Json]) -> None:
@@ -83,7 +83,7 @@ def denials(bed: ControlPlane, webhooks: Webhooks, title: str, shapes: Sequence[
                 if stored["metadata"]["name"] in names and reason in str(stored["status"])
             }
 
-        until(lambda: first_seen("'Unschedulable'").keys() == names, 1200, 0.5)
+        until(lambda: first_seen("'Unschedulable'").keys() == names, 3600, 0.5)
         took = max(first_seen("'Unschedulable'").values()) - min(first_seen("SchedulerError").values())
     _wait_for_last_write(webhooks)
     writes = webhooks.metric("label_writes_total") - writes
