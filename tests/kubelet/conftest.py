@@ -11,6 +11,7 @@ from tests.testbed.api import NODE_PATH
 from tests.testbed.cluster import Cluster
 from tests.testbed.exporter import TOPO_UPDATER, Exporter
 from tests.testbed.plugin import Plugin
+from tests.testbed.pods import pod
 from tests.testbed.waiting import until
 
 
@@ -53,5 +54,9 @@ class Node:
 @pytest.fixture
 def node(bed):
     with ExitStack() as stack:
+        kubelet = bed.processes["kubelet"]
         yield Node(bed, stack)
+        if bed.processes["kubelet"] is not kubelet:
+            # Until it has judged its first pods, a new kubelet counts what ended pods held.
+            bed.verdict(pod("after-the-restart"))
         bed.remove_pods()

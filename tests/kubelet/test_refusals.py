@@ -73,3 +73,21 @@ def test_the_event_names_the_scheduler_that_the_webhook_passes_over(node, bed):
     (message,) = until(lambda: [text for text in events(bed, "AdmissionExplained") if "packing" in text])
     assert "its scheduler example.com/packing is not in `webhook.schedulers`" in message
     assert message.index("with the webhook") < message.index("topo-updater slots")
+
+
+def test_a_starting_kubelet_refuses_a_pod_for_the_cpus_of_ended_pods_and_the_event_says_so(node, bed):
+    daemon = node.start()
+    for name in ("left", "right"):
+        bed.run_pod(pod(name, limits(12)))
+    bed.stop("kubelet")
+    for name in ("left", "right"):
+        bed.api.delete(f"{PODS}/{name}", grace=0)
+    bed.api.call("POST", PODS, pod("early", limits(8)))
+    bed.start_kubelet()
+    (explained,) = until(
+        lambda: [line for line in daemon.log_text().splitlines() if "explained a refusal" in line]
+    )
+    # If kubelet reports the refusal at once, the last scan before its restart explains it.
+    assert "kubelet refused the pod while it was starting" in explained or "Held by: " in explained
+    assert daemon.metric("topo_updater_refusals_unpredicted_total") == 0
+    assert bed.verdict(pod("again", limits(8))) == "admitted"

@@ -148,7 +148,8 @@ class Agent:
         informers = self._informers
         recorder = EventRecorder(manager, informers.client, informers.node_name)
         manager.add("sender of Events", recorder, manager.findings)
-        explainer = RefusalExplainer(manager, informers, self._scanner.scan)
+        kubelet_instance = self._scanner.collector.kubelet_instance
+        explainer = RefusalExplainer(manager, informers, self._scanner.scan, kubelet_instance)
         manager.add("explainer of refusals", explainer, informers.pods.changed, self._scanner.scan)
 
     def _add_label_janitor(self) -> None:

@@ -10,6 +10,8 @@ node may have changed already. So each pod is followed from the time it is bound
 3. Perhaps no Snapshot gives that reason. A pod that kubelet admitted just before may show only in the next
    scan, so the explanation waits for REFUSAL_WAIT. If every Snapshot still admits the pod after that, our
    model is wrong. That is counted, and the Event says so.
+4. A kubelet that is starting is the exception. It frees what ended pods held only once it has been through
+   its first list of pods (`sourcesReady`), so it may refuse a pod of that list for which the node has room.
 
 Every refusal after our start is counted in a metric. The Events are limited for each workload and in all.
 """
@@ -29,10 +31,11 @@ from topo_updater.cluster.client import ApiError
 from topo_updater.cluster.events import ADMISSION_EXPLAINED, post_warning
 from topo_updater.cluster.objects import ApiPod
 from topo_updater.cluster.problems import explain_error
+from topo_updater.kubelet.pod_resources import KubeletInstance
 from topo_updater.nrt.informers import NodeInformers
 from topo_updater.nrt.scanner import Scan
 from topo_updater.refusals import metrics
-from topo_updater.refusals.message import refusal_message
+from topo_updater.refusals.message import refusal_message, starting_kubelet_message
 from topo_updater.runtime import Manager, RateLimiter, Value, soonest, timings
 from topo_updater.slots.annotation import empty_node_slots
 from topo_updater.topology.snapshot import Snapshot
@@ -47,6 +50,8 @@ class _Refusal(NamedTuple):
 
     pod: ApiPod
     seen_at: float
+    was_shown_as_admitted: bool
+    """Only a kubelet that has just started refuses a pod to which it has given a start time."""
 
 
 class _Replay(NamedTuple):
@@ -105,11 +110,18 @@ class _Admission:
 class RefusalExplainer:
     """The reconciler that counts refusals, and puts an Event on such pods, within limits."""
 
-    def __init__(self, manager: Manager, informers: NodeInformers, scan: Value[Scan | None]) -> None:
+    def __init__(
+        self,
+        manager: Manager,
+        informers: NodeInformers,
+        scan: Value[Scan | None],
+        kubelet_instance: Value[KubeletInstance | None],
+    ) -> None:
         self._manager = manager
         self._clock = manager.clock
         self._informers = informers
         self._scan = scan
+        self._kubelet_instance = kubelet_instance
         self._previous_pods: Mapping[str, ApiPod] | None = None
         """The pods at the last reconcile, or None before the first."""
         self._previous_snapshot: Snapshot | None = None
@@ -158,7 +170,8 @@ class RefusalExplainer:
         # A running pod that fails when kubelet restarts was refused in a state of the node that we never saw.
         was_running = previous is not None and not previous.pending
         if not was_running:
-            self._follow(key, pod, _Refusal(pod, seen_at=now))
+            was_shown_as_admitted = previous is not None and previous.admitted
+            self._follow(key, pod, _Refusal(pod, now, was_shown_as_admitted))
 
     def _follow(self, key: str, pod: ApiPod, refusal: _Refusal | None) -> None:
         admission = self._admissions.setdefault((key, pod.uid), _Admission())
@@ -190,7 +203,7 @@ class RefusalExplainer:
                 continue
             time_left = admission.refusal.seen_at + timings.REFUSAL_WAIT - now
             steps_left_before = admission.budget.left
-            is_done = self._explain(key, admission.refusal.pod, admission, may_wait=time_left > 0)
+            is_done = self._explain(key, admission.refusal, admission, may_wait=time_left > 0)
             steps_spent += steps_left_before - admission.budget.left
             if is_done:
                 del self._admissions[key, uid]
@@ -198,7 +211,7 @@ class RefusalExplainer:
                 delays.append(time_left)
         return soonest(*delays)
 
-    def _explain(self, key: str, pod: ApiPod, admission: _Admission, *, may_wait: bool) -> bool:
+    def _explain(self, key: str, refusal: _Refusal, admission: _Admission, *, may_wait: bool) -> bool:
         """Puts the Event on a refused pod. Returns False if it waits for a later Snapshot instead.
 
         A slot only stands for room in the zones, so the model is asked about the pod without its slots.
@@ -206,6 +219,7 @@ class RefusalExplainer:
         refusal then shows what was really short. If the model sees room, it is not wrong either: the slot
         went to another pod.
         """
+        pod = refusal.pod
         slot_names = self._slot_names()
         namespace, name = key.split("/")
         manifest = PodManifest(
@@ -231,6 +245,9 @@ class RefusalExplainer:
             replay = admission.next_best_replay()
 
         if replay.prediction.verdict == "admitted":
+            if self._met_a_starting_kubelet(refusal):
+                self._send_event(manifest, pod, starting_kubelet_message(pod.refusal))
+                return True
             metrics.UNPREDICTED_REFUSALS.inc()
             log.warning("kubelet refused a pod that our model admits", pod=key, reason=pod.refusal)
         has_slot = any(resource in slot_names for resource in pod.by_container.total())
@@ -239,6 +256,14 @@ class RefusalExplainer:
         )
         self._send_event(manifest, pod, message)
         return True
+
+    def _met_a_starting_kubelet(self, refusal: _Refusal) -> bool:
+        """Such a kubelet may hold the refusal back for seconds, and first shows the pod as admitted."""
+        if refusal.was_shown_as_admitted:
+            return True
+        kubelet = self._kubelet_instance.value
+        refused_at = self._clock.wall() - (self._clock.now() - refusal.seen_at)
+        return kubelet is not None and refused_at - kubelet.started_at < timings.KUBELET_START_WINDOW
 
     def _slot_names(self) -> Set[str]:
         node = self._informers.node.cache.only

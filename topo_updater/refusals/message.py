@@ -64,6 +64,14 @@ def refusal_message(
     return f"{reason}: {printable(body, _MAX_MESSAGE - len(end) - len(reason))}. {end}."
 
 
+def starting_kubelet_message(reason: str) -> str:
+    """For a pod that the node has room for, and that kubelet has refused during its start."""
+    return (
+        f"{reason}: kubelet refused the pod while it was starting, although the node has room. At that time "
+        "it still counts what ended pods held, and may lack its plugins' devices. Fix: create the pod again."
+    )
+
+
 def _wait_for_room(passed_over: PassedOver | None) -> str:
     """The webhook comes first, since it needs no change to each workload."""
     if passed_over and passed_over.fix:

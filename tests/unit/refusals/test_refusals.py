@@ -1,6 +1,7 @@
 """Events on refused pods, in virtual time."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.support.webhook import waiting_pod
 from tests.testbed.machine import GIB
 from tests.testbed.pods import GPU, limits, pod
 from topo_updater.cluster.objects import ApiPod
+from topo_updater.kubelet.pod_resources import KubeletInstance
 from topo_updater.nrt.scanner import Scan
 from topo_updater.refusals.explainer import RefusalExplainer
 from topo_updater.runtime import Value
@@ -27,15 +29,20 @@ class Node:
     def __init__(self, world):
         self.world = world
         self.scan = Value(None)
+        self.kubelet = Value(None)
+        self.start_kubelet(seconds_ago=3600)
         self.pods = {}
         world.manager.add(
             "explainer",
-            RefusalExplainer(world.manager, world.informers, self.scan),
+            RefusalExplainer(world.manager, world.informers, self.scan, self.kubelet),
             world.informers.changed,
             self.scan,
         )
         self.holds(*FRAGMENTED)
         self.set("before-our-start", REFUSED)
+
+    def start_kubelet(self, seconds_ago):
+        self.kubelet.set(KubeletInstance(Path("kubelet.sock"), 1, self.world.clock.wall() - seconds_ago))
 
     def holds(self, *pods, snapshot=None):
         self.scan.set(
@@ -122,6 +129,24 @@ def test_a_refusal_counts_as_our_bug_only_if_the_next_scan_does_not_explain_it(n
     node.set("p", REFUSED)
     node.holds(*() if is_our_bug else FRAGMENTED)
     assert ("a bug in topo-updater" in node.events()["p"], unpredicted() - before) == (is_our_bug, is_our_bug)
+
+
+@pytest.mark.parametrize("is_held_back", [False, True])
+def test_a_refusal_by_a_starting_kubelet_is_not_our_bug(node, world, is_held_back):
+    before = unpredicted()
+    node.holds()
+    node.start_kubelet(seconds_ago=1)
+    if is_held_back:
+        node.set("p", {"phase": "Pending", "startTime": "2026-01-01T00:00:00Z"})
+        world.run(10)
+    node.set("p", REFUSED)
+    assert "while it was starting" in node.events()["p"] and unpredicted() == before
+
+
+def test_a_pod_without_room_gets_that_cause_also_from_a_starting_kubelet(node):
+    node.start_kubelet(seconds_ago=1)
+    node.set("p", REFUSED)
+    assert "no single zone" in node.events()["p"]
 
 
 def test_a_plugins_own_failure_and_a_running_pod_that_fails_get_no_event(node):
