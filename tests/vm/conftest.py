@@ -8,7 +8,7 @@ from tests.testbed.cluster import why_no_kubelet
 from tests.testbed.control_plane import MANIFESTS
 from tests.testbed.image import build_image
 from tests.testbed.vm.cluster import VmCluster
-from tests.testbed.waiting import until
+from tests.testbed.waiting import until, until_equal
 from tests.vm.daemon import Daemon
 
 
@@ -20,6 +20,8 @@ def guest():
         run_helm(cluster, "install", "topo-updater", MANIFESTS / "chart", "--create-namespace")
         rolled_out(cluster)
         until(cluster.api.nrt, cluster.patience)
+        # The first watch on a new CRD can get a 429, which is a finding until the next try.
+        until_equal(Daemon(cluster).findings, set(), cluster.patience, pause=1)
         yield cluster
 
 
